@@ -1,0 +1,8 @@
+//! The program's side of the shared memory that `protocol::Region` describes.
+
+mod link;
+mod pool;
+mod thread;
+
+pub use link::{Link, announce};
+pub use thread::Thread;

@@ -1,0 +1,231 @@
+//! Each thread's writer. [`Thread::write`] is the whole recording path.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::compiler_fence;
+
+use super::Link;
+use crate::protocol::{CHUNK_BYTES, CHUNK_WORDS, Descriptor, Head, chunk_flag, chunk_state};
+use crate::{hooks, sys};
+
+/// Per-thread state. It starts as all zeros, and has no destructor: locks are still taken after those ran.
+pub struct Thread {
+    link: Cell<Option<&'static Link>>,
+    descriptor: Cell<Option<&'static Descriptor>>,
+    chunk: Cell<*mut u64>,
+    used_words: Cell<usize>,
+    /// 0 without an open chunk.
+    capacity_words: Cell<usize>,
+    order: Cell<u64>,
+    dropped_since_chunk: Cell<bool>,
+    /// Set during a write, against a signal handler that also writes.
+    busy: Cell<bool>,
+    /// Rounds of thread-key destructors seen.
+    exit_rounds: Cell<u8>,
+    /// The thread is doing the work of tracebus, so its locks and threads are not the program's.
+    pub inside_tool: Cell<bool>,
+    /// The thread belongs to tracebus.
+    pub hidden: Cell<bool>,
+    pub locks: hooks::locks::ThreadState,
+}
+
+/// glibc runs thread-key destructors at most this often. Ours asks to be run again until the last round.
+const EXIT_ROUNDS: u8 = 4;
+
+// Initial-exec storage, which Rust cannot ask for: the usual kind may call the program's allocator.
+#[cfg(target_arch = "x86_64")]
+std::arch::global_asm!(
+    ".pushsection .tbss,\"awT\",@nobits",
+    ".p2align 6",
+    ".globl tracebus_thread",
+    ".hidden tracebus_thread",
+    "tracebus_thread: .zero {size}",
+    ".popsection",
+    size = const size_of::<Thread>(),
+);
+
+impl Thread {
+    #[inline(always)]
+    #[cfg(target_arch = "x86_64")]
+    pub fn current() -> &'static Thread {
+        let thread: *const Thread;
+        // SAFETY: the address of this thread's zeroed block above. `Thread` is not `Sync`, so it stays here.
+        unsafe {
+            std::arch::asm!(
+                "mov {0}, qword ptr fs:[0]",
+                "add {0}, qword ptr [rip + tracebus_thread@GOTTPOFF]",
+                out(reg) thread,
+                options(pure, readonly, nostack),
+            );
+            &*thread
+        }
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    pub fn current() -> &'static Thread {
+        // SAFETY: all zeros is the initial state.
+        thread_local!(static THREAD: Thread = const { unsafe { std::mem::zeroed() } });
+        // SAFETY: it has no destructor, so it lasts as long as the thread. It is not `Sync`, so it stays here.
+        unsafe { &*THREAD.with(ptr::from_ref) }
+    }
+
+    /// Commits a record. If it cannot, `events` are counted as dropped.
+    #[inline(always)]
+    pub fn write(&self, head: Head, body: &[u64], events: u64) {
+        if self.busy.replace(true) {
+            return self.count_drop(head.channel, events);
+        }
+        compiler_fence(SeqCst);
+        let words = 1 + body.len();
+        if self.is_linked() && self.used_words.get() + words <= self.capacity_words.get() {
+            self.append(head, body);
+        } else {
+            self.write_to_next_chunk(head, body, events);
+        }
+        compiler_fence(SeqCst);
+        self.busy.set(false);
+    }
+
+    /// False before the first record, and again after a fork.
+    #[inline(always)]
+    fn is_linked(&self) -> bool {
+        self.link.get().map(ptr::from_ref) == Link::existing().map(ptr::from_ref)
+    }
+
+    #[inline(always)]
+    fn append(&self, head: Head, body: &[u64]) {
+        let used = self.used_words.get() + 1 + body.len();
+        // SAFETY: the caller checked that there is an open chunk with room for the record.
+        unsafe {
+            let record = self.chunk.get().add(self.used_words.get());
+            record.write(head.word(body.len()));
+            ptr::copy_nonoverlapping(body.as_ptr(), record.add(1), body.len());
+            self.descriptor.get().unwrap_unchecked().committed_words.store(used as u32, Release);
+        }
+        self.used_words.set(used);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn write_to_next_chunk(&self, head: Head, body: &[u64], events: u64) {
+        if body.len() >= CHUNK_WORDS || sys::keeping_errno(|| self.open_chunk()).is_none() {
+            return self.count_drop(head.channel, events);
+        }
+        self.append(head, body);
+        // Nothing will run later on this thread to hand the chunk back.
+        if self.exit_rounds.get() >= EXIT_ROUNDS {
+            self.close_chunk();
+        }
+    }
+
+    #[cold]
+    fn count_drop(&self, channel: u8, events: u64) {
+        self.dropped_since_chunk.set(true);
+        if let Some(dropped) = Link::existing().and_then(|link| link.region.header().dropped.get(usize::from(channel)))
+        {
+            dropped.fetch_add(events, Relaxed);
+        }
+    }
+
+    /// The link of this process, made if need be.
+    pub fn connect(&self) -> Option<&'static Link> {
+        if self.busy.replace(true) {
+            return Link::existing();
+        }
+        let link = sys::keeping_errno(Link::get);
+        self.busy.set(false);
+        link
+    }
+
+    fn open_chunk(&self) -> Option<()> {
+        let link = Link::get()?;
+        if !self.is_linked() {
+            // After a fork, the chunk in hand is the parent's.
+            self.descriptor.set(None);
+            self.capacity_words.set(0);
+            self.link.set(Some(link));
+            self.watch_for_exit();
+        }
+        self.close_chunk();
+        let previous = self.descriptor.get();
+        let claim = link.claim(previous.map(|chunk| (chunk, self.order.get())))?;
+        let (descriptor, chunk) = (link.region.descriptor(claim.index), link.region.chunk(claim.index));
+        let mut flags = u32::from(self.dropped_since_chunk.take()) * chunk_flag::AFTER_DROP;
+        match previous {
+            None => flags |= chunk_flag::FIRST,
+            // Only a thread that filled one chunk is likely to touch every page of a fresh one.
+            Some(_) if descriptor.order.load(Relaxed) == 0 => sys::populate(chunk.cast(), CHUNK_BYTES),
+            Some(_) => {}
+        }
+        // Release: a recorder that sees this claim also sees the thread's earlier chunks complete.
+        self.order.set(link.region.header().claims.fetch_add(1, Release) + 1);
+        descriptor.order.store(self.order.get(), Relaxed);
+        descriptor.tid.store(if self.hidden.get() { 0 } else { sys::tid() }, Relaxed);
+        descriptor.flags.store(flags, Relaxed);
+        descriptor.stall_ticks.iter().zip(claim.stall_ticks).for_each(|(place, ticks)| place.store(ticks, Relaxed));
+        descriptor.exit_ticks.store(0, Relaxed);
+        descriptor.committed_words.store(0, Relaxed);
+        descriptor.state.store(chunk_state::OPEN, Release);
+        self.descriptor.set(Some(descriptor));
+        self.chunk.set(chunk);
+        self.used_words.set(0);
+        self.capacity_words.set(CHUNK_WORDS);
+        Some(())
+    }
+
+    fn close_chunk(&self) {
+        if let (Some(link), Some(descriptor), 1..) =
+            (self.link.get(), self.descriptor.get(), self.capacity_words.take())
+        {
+            link.region.header().filled.fetch_add(1, Relaxed);
+            descriptor.state.store(chunk_state::FULL, Release);
+        }
+    }
+
+    /// glibc stores the first 32 keys without allocating, and ours is among the first made.
+    fn watch_for_exit(&self) {
+        static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+        let key = KEY.get_or_init(|| {
+            let mut key = 0;
+            // SAFETY: the pointer is valid, and the destructor lives as long as the process.
+            (unsafe { libc::pthread_key_create(&mut key, Some(on_thread_exit)) } == 0).then_some(key)
+        });
+        if let Some(key) = *key {
+            // SAFETY: the value is never dereferenced.
+            unsafe { libc::pthread_setspecific(key, ptr::dangling()) };
+        }
+    }
+
+    fn exit(&self) {
+        if self.exit_rounds.get() + 1 < EXIT_ROUNDS {
+            self.exit_rounds.set(self.exit_rounds.get() + 1);
+            return self.watch_for_exit();
+        }
+        hooks::threads::record_own_name(self);
+        self.exit_rounds.set(EXIT_ROUNDS);
+        self.busy.set(true);
+        if let (Some(link), Some(descriptor), 1..) = (self.link.get(), self.descriptor.get(), self.capacity_words.get())
+            && self.is_linked()
+        {
+            descriptor.exit_ticks.store(link.config.clock.ticks(), Relaxed);
+            self.close_chunk();
+        }
+        self.busy.set(false);
+    }
+
+    /// Runs `work` as the tool: the locks it takes and the threads it starts stay out of the trace.
+    #[inline]
+    pub fn as_tool<T>(&self, work: impl FnOnce() -> T) -> T {
+        let before = self.inside_tool.replace(true);
+        let result = work();
+        self.inside_tool.set(before);
+        result
+    }
+}
+
+extern "C" fn on_thread_exit(_: *mut c_void) {
+    sys::keeping_errno(|| Thread::current().exit());
+}

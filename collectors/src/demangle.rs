@@ -1,0 +1,25 @@
+//! Readable names for C++ symbols.
+
+use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
+
+/// Kernel names nest templates and lambdas far deeper than the library's default allows.
+const RECURSION_LIMIT: u32 = 512;
+
+/// `None` if the name is not mangled, or cannot be read.
+pub fn demangle(symbol: &str) -> Option<String> {
+    // The library would also read a bare name such as `f` as the type `float`.
+    symbol.starts_with("_Z").then_some(())?;
+    let parsed = Symbol::new_with_options(symbol, &ParseOptions::default().recursion_limit(RECURSION_LIMIT)).ok()?;
+    parsed.demangle_with_options(&DemangleOptions::new().recursion_limit(RECURSION_LIMIT)).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::demangle;
+
+    #[test]
+    fn reads_mangled_names_and_leaves_plain_ones() {
+        assert_eq!(demangle("_Z15hipKernelLaunchPii").as_deref(), Some("hipKernelLaunch(int*, int)"));
+        assert_eq!(demangle("f"), None);
+    }
+}

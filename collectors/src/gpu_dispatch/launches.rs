@@ -1,0 +1,78 @@
+//! Launch calls that wait for their kernels, in bounded memory.
+
+use foldhash::HashMap;
+use tracebus_agent::protocol::gpu::{Expect, Runtime};
+
+/// Far more than any runtime queues. Past twice this, the oldest launches are forgotten.
+const GENERATION_SIZE: usize = 200_000;
+
+#[derive(Clone, Copy)]
+pub struct Waiting {
+    pub tid: Option<i64>,
+    pub start_ns: i64,
+    pub end_ns: i64,
+    pub expect: Expect,
+}
+
+type Key = (Runtime, u32);
+
+#[derive(Default)]
+pub struct Launches {
+    young: HashMap<Key, Waiting>,
+    old: HashMap<Key, Waiting>,
+    /// Forgotten launches that were owed a kernel.
+    forgotten: u64,
+}
+
+impl Launches {
+    pub fn add(&mut self, key: Key, launch: Waiting) {
+        if self.young.len() >= GENERATION_SIZE {
+            self.forgotten += self.old.drain().filter(|(_, launch)| launch.expect == Expect::One).count() as u64;
+            std::mem::swap(&mut self.young, &mut self.old);
+        }
+        self.young.insert(key, launch);
+    }
+
+    /// The launch of a kernel. It stays if it may have more kernels.
+    pub fn claim(&mut self, key: Key) -> Option<Waiting> {
+        let launch = self.young.remove(&key).or_else(|| self.old.remove(&key))?;
+        if launch.expect != Expect::One {
+            self.add(key, launch);
+        }
+        Some(launch)
+    }
+
+    /// A kernel came with no launch to claim: it may be that of a forgotten one.
+    pub fn count_orphan(&mut self) {
+        self.forgotten = self.forgotten.saturating_sub(1);
+    }
+
+    /// Launches whose one kernel never came.
+    pub fn unanswered(&self) -> u64 {
+        self.forgotten + self.all().filter(|launch| launch.expect == Expect::One).count() as u64
+    }
+
+    /// Whether some launch had an unknown number of kernels.
+    pub fn has_graphs(&self) -> bool {
+        self.all().any(|launch| launch.expect == Expect::Any)
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Waiting> {
+        self.young.values().chain(self.old.values())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn launches_that_never_complete_are_counted_in_flat_memory() {
+        let mut launches = Launches::default();
+        let launch = Waiting { tid: None, start_ns: 0, end_ns: 1, expect: Expect::One };
+        (0..1_000_000).for_each(|id| launches.add((Runtime::Cuda, id), launch));
+        assert!(launches.claim((Runtime::Cuda, 999_999)).is_some());
+        assert_eq!(launches.unanswered(), 999_999);
+        assert!(launches.all().count() <= 2 * GENERATION_SIZE);
+    }
+}

@@ -1,0 +1,65 @@
+//! The `csv` exporter.
+
+mod generic;
+mod rocprof;
+mod statistics;
+mod table;
+
+use std::path::{Path, PathBuf};
+
+use foldhash::HashMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tracebus_plugin_api::{Batch, Catalog, Exporter, ExporterConfig, Kind, Plugin, Result, register};
+
+use crate::unique::UniqueNames;
+use rocprof::GpuFiles;
+use table::Table;
+
+/// Writes a file for each kind of event into csv/. GPU kinds get rocprofv3's names and headers.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Settings {}
+
+register!(Plugin::exporter::<Settings>("csv"));
+
+impl ExporterConfig for Settings {
+    fn open(&self, folder: &Path) -> Result<Box<dyn Exporter>> {
+        let folder = folder.join("csv");
+        std::fs::create_dir(&folder)?;
+        let mut names = UniqueNames::default();
+        rocprof::FILE_STEMS.iter().chain(&["summary", "tracks"]).for_each(|stem| _ = names.claim(stem, "_"));
+        Ok(Box::new(Csv { gpu: GpuFiles::new(&folder), folder, names, tables: HashMap::default() }))
+    }
+}
+
+struct Csv {
+    folder: PathBuf,
+    gpu: GpuFiles,
+    names: UniqueNames,
+    tables: HashMap<Kind, Table>,
+}
+
+impl Exporter for Csv {
+    fn write(&mut self, catalog: &Catalog, batch: &Batch) -> Result<()> {
+        if self.gpu.write(catalog, batch)? {
+            return Ok(());
+        }
+        let kind = catalog.kind(batch.kind);
+        let table = match self.tables.get_mut(kind) {
+            Some(table) => table,
+            None => {
+                let table = generic::create(&self.folder, &self.names.claim(&kind.name, "._-"), kind)?;
+                self.tables.entry(kind.clone()).or_insert(table)
+            }
+        };
+        generic::write(table, catalog, batch)
+    }
+
+    fn finish(self: Box<Self>, catalog: &Catalog) -> Result<()> {
+        self.tables.into_values().try_for_each(Table::finish)?;
+        self.gpu.finish(catalog)?;
+        generic::write_tracks(&self.folder, catalog)?;
+        generic::write_summary(&self.folder, catalog)
+    }
+}

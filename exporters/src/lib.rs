@@ -1,0 +1,8 @@
+//! The built-in exporters. Each module registers one.
+
+#![forbid(unsafe_code)]
+
+mod csv;
+mod perfetto;
+mod sqlite;
+mod unique;

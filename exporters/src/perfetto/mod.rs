@@ -1,0 +1,74 @@
+//! The `perfetto` exporter.
+//!
+//! Perfetto reads a slice as a begin and an end, and silently gives wrong durations if they come in the
+//! wrong order. So events are encoded as they arrive (`encode`), sorted by track and time within a memory
+//! budget (`sort`), given their ends and lanes (`sequence`), and compressed on all cores (`output`).
+
+mod descriptors;
+mod encode;
+mod lanes;
+mod output;
+mod sequence;
+mod sort;
+mod statistics;
+mod wire;
+
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tracebus_plugin_api::{Batch, Catalog, Exporter, ExporterConfig, Plugin, Result, register};
+
+use encode::Encoder;
+use output::Output;
+use sequence::Sequences;
+use sort::Sorter;
+
+/// Writes trace.pftrace, which ui.perfetto.dev opens.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Settings {
+    /// Every Perfetto version reads deflate. zstd is faster, but before v58 it shows as an empty trace.
+    compression: Compression,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Compression {
+    #[default]
+    Deflate,
+    Zstd,
+    None,
+}
+
+register!(Plugin::exporter::<Settings>("perfetto"));
+
+impl ExporterConfig for Settings {
+    fn open(&self, folder: &Path) -> Result<Box<dyn Exporter>> {
+        let output = Output::create(&folder.join("trace.pftrace"), self.compression)?;
+        Ok(Box::new(Perfetto { encoder: Encoder::default(), sorter: Sorter::new(folder)?, output }))
+    }
+}
+
+struct Perfetto {
+    encoder: Encoder,
+    sorter: Sorter,
+    output: Output,
+}
+
+impl Exporter for Perfetto {
+    fn write(&mut self, catalog: &Catalog, batch: &Batch) -> Result<()> {
+        self.encoder.encode(catalog, batch, &mut self.sorter);
+        Ok(self.sorter.spill_if_full()?)
+    }
+
+    fn finish(self: Box<Self>, catalog: &Catalog) -> Result<()> {
+        let Perfetto { encoder, sorter, mut output } = *self;
+        descriptors::write_all(catalog, &encoder.series, &mut output)?;
+        statistics::write(catalog, encoder.span, &mut output)?;
+        let mut sequences = Sequences::new(catalog, &encoder, &mut output);
+        sorter.merge(|item| sequences.write(item))?;
+        sequences.close()?;
+        Ok(output.finish()?)
+    }
+}

@@ -1,0 +1,168 @@
+//! The protobuf wire format, and the field numbers of Perfetto's schema that we write.
+//!
+//! Packets are built as bytes because an event is encoded when it arrives, sorted as bytes, and only then
+//! given its timestamp. The tests decode the result with the schema's own classes.
+
+/// A field number.
+pub type Field = u32;
+
+pub mod trace {
+    pub const PACKET: super::Field = 1;
+}
+
+pub mod packet {
+    use super::Field;
+    pub const CHROME_EVENTS: Field = 5;
+    pub const CLOCK_SNAPSHOT: Field = 6;
+    pub const TIMESTAMP: Field = 8;
+    pub const SEQUENCE_ID: Field = 10;
+    pub const TRACK_EVENT: Field = 11;
+    pub const INTERNED_DATA: Field = 12;
+    pub const SEQUENCE_FLAGS: Field = 13;
+    pub const TRACE_STATS: Field = 35;
+    pub const DEFLATE_PACKETS: Field = 50;
+    pub const CLOCK_ID: Field = 58;
+    pub const DEFAULTS: Field = 59;
+    pub const TRACK_DESCRIPTOR: Field = 60;
+    pub const ZSTD_PACKETS: Field = 133;
+}
+
+pub mod event {
+    use super::Field;
+    pub const CATEGORY_IIDS: Field = 3;
+    pub const ANNOTATIONS: Field = 4;
+    pub const TYPE: Field = 9;
+    pub const NAME_IID: Field = 10;
+    pub const TRACK_UUID: Field = 11;
+    pub const CATEGORIES: Field = 22;
+    pub const NAME: Field = 23;
+    pub const COUNTER_VALUE: Field = 30;
+    pub const DOUBLE_COUNTER_VALUE: Field = 44;
+    pub const FLOW_IDS: Field = 47;
+
+    pub const BEGIN: u64 = 1;
+    pub const END: u64 = 2;
+    pub const INSTANT: u64 = 3;
+    pub const COUNTER: u64 = 4;
+}
+
+pub mod annotation {
+    use super::Field;
+    pub const NAME_IID: Field = 1;
+    pub const BOOL: Field = 2;
+    pub const UINT: Field = 3;
+    pub const INT: Field = 4;
+    pub const DOUBLE: Field = 5;
+    pub const STRING: Field = 6;
+    pub const POINTER: Field = 7;
+    pub const NAME: Field = 10;
+    pub const DICT_ENTRIES: Field = 11;
+    pub const STRING_IID: Field = 17;
+}
+
+pub mod interned {
+    use super::Field;
+    pub const CATEGORIES: Field = 1;
+    pub const EVENT_NAMES: Field = 2;
+    pub const ANNOTATION_NAMES: Field = 3;
+    pub const STRINGS: Field = 29;
+    /// The fields of an entry in any of those.
+    pub const IID: Field = 1;
+    pub const TEXT: Field = 2;
+}
+
+pub mod track {
+    use super::Field;
+    pub const UUID: Field = 1;
+    pub const NAME: Field = 2;
+    pub const PROCESS: Field = 3;
+    pub const THREAD: Field = 4;
+    pub const PARENT_UUID: Field = 5;
+    pub const COUNTER: Field = 8;
+    /// The fields of the process, thread and counter descriptors.
+    pub const PID: Field = 1;
+    pub const TID: Field = 2;
+    pub const COMMAND_LINE: Field = 2;
+    pub const THREAD_NAME: Field = 5;
+    pub const PROCESS_NAME: Field = 6;
+    pub const UNIT_NAME: Field = 6;
+}
+
+pub mod clock {
+    use super::Field;
+    pub const CLOCKS: Field = 1;
+    pub const ID: Field = 1;
+    pub const TIMESTAMP: Field = 2;
+    pub const IS_INCREMENTAL: Field = 3;
+
+    pub const BOOTTIME: u64 = 6;
+    /// The first id that belongs to a sequence.
+    pub const OF_SEQUENCE: u64 = 64;
+}
+
+const VARINT: u32 = 0;
+const FIXED64: u32 = 1;
+const BYTES: u32 = 2;
+
+/// Appends protobuf fields to a buffer.
+pub trait Wire {
+    fn varint(&mut self, value: u64);
+    fn uint(&mut self, field: Field, value: u64);
+    fn fixed64(&mut self, field: Field, value: u64);
+    fn bytes(&mut self, field: Field, value: impl AsRef<[u8]>);
+    fn message(&mut self, field: Field, contents: impl FnOnce(&mut Self));
+}
+
+impl Wire for Vec<u8> {
+    #[inline(always)]
+    fn varint(&mut self, mut value: u64) {
+        while value >= 0x80 {
+            self.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.push(value as u8);
+    }
+
+    #[inline(always)]
+    fn uint(&mut self, field: Field, value: u64) {
+        self.varint(((field << 3) | VARINT).into());
+        self.varint(value);
+    }
+
+    #[inline(always)]
+    fn fixed64(&mut self, field: Field, value: u64) {
+        self.varint(((field << 3) | FIXED64).into());
+        self.extend_from_slice(&value.to_le_bytes());
+    }
+
+    #[inline(always)]
+    fn bytes(&mut self, field: Field, value: impl AsRef<[u8]>) {
+        self.varint(((field << 3) | BYTES).into());
+        self.varint(value.as_ref().len() as u64);
+        self.extend_from_slice(value.as_ref());
+    }
+
+    /// Leaves one byte for the length, which nearly always suffices.
+    #[inline(always)]
+    fn message(&mut self, field: Field, contents: impl FnOnce(&mut Self)) {
+        self.varint(((field << 3) | BYTES).into());
+        self.push(0);
+        let start = self.len();
+        contents(self);
+        match u8::try_from(self.len() - start) {
+            Ok(length @ ..0x80) => self[start - 1] = length,
+            _ => widen_length(self, start),
+        }
+    }
+}
+
+#[inline(never)]
+fn widen_length(buffer: &mut Vec<u8>, start: usize) {
+    let end = buffer.len();
+    buffer.varint((end - start) as u64);
+    let (mut length, width) = ([0; 10], buffer.len() - end);
+    length[..width].copy_from_slice(&buffer[end..]);
+    buffer.copy_within(start..end, start - 1 + width);
+    buffer[start - 1..][..width].copy_from_slice(&length[..width]);
+    buffer.pop();
+}

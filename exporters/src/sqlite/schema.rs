@@ -1,0 +1,80 @@
+//! Creates rocpd's tables and views, and a view with typed columns for each kind.
+
+use std::fmt::Write;
+
+use indexmap::IndexMap;
+use rusqlite::Connection;
+use tracebus_plugin_api::kinds::GPU_KERNEL;
+use tracebus_plugin_api::{Catalog, Result, Shape};
+
+use crate::unique::UniqueNames;
+
+/// Returns the suffix of the tables' names. AMD's reader finds them by it.
+pub fn create(database: &Connection) -> Result<String> {
+    let guid = uuid::Uuid::now_v7().to_string();
+    let suffix = format!("_{}", guid.replace('-', "_"));
+    let lines: Vec<_> = include_str!("tables.sql").lines().filter(|line| !line.starts_with("--")).collect();
+    for (name, columns) in lines.concat().split(");").filter_map(|table| table.split_once(" (")) {
+        let mut sql = format!("CREATE TABLE rocpd_{name}{suffix} (id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT");
+        if name != "metadata" {
+            write!(sql, ", guid TEXT NOT NULL DEFAULT '{guid}'")?;
+        }
+        for column in columns.split(',').map(str::trim) {
+            match (column.split_once(" -> "), column.strip_suffix(" JSON")) {
+                (Some((column, target)), _) => {
+                    write!(sql, ", {column} REFERENCES rocpd_{target}{suffix} (id) ON UPDATE CASCADE")?
+                }
+                (_, Some(column)) => write!(sql, ", {column} JSONB NOT NULL DEFAULT '{{}}'")?,
+                _ => write!(sql, ", {column}")?,
+            }
+        }
+        write!(sql, "); CREATE VIEW rocpd_{name} AS SELECT * FROM rocpd_{name}{suffix};")?;
+        database.execute_batch(&sql)?;
+    }
+    database.execute_batch(include_str!("views.sql"))?;
+    let metadata = "(tag, value) VALUES ('schema_version', '3'), ('uuid', ?1), ('guid', ?2)";
+    database.execute(&format!("INSERT INTO rocpd_metadata{suffix} {metadata}"), [&suffix, &guid])?;
+    Ok(suffix)
+}
+
+/// Makes `kind_lock_call` and so on. An event's fields are stored as JSON in its `extdata`.
+pub fn create_kind_views(database: &Connection, catalog: &Catalog) -> Result<()> {
+    let mut fields_by_kind = IndexMap::<(&str, Shape), indexmap::IndexSet<&str>>::new();
+    for (_, kind) in catalog.kinds() {
+        let fields = fields_by_kind.entry((&kind.name, kind.shape)).or_default();
+        fields.extend(kind.fields.iter().map(|field| field.name.as_str()));
+    }
+    let mut names = UniqueNames::default();
+    for ((kind, shape), fields) in fields_by_kind {
+        let view = names.claim(&format!("kind_{kind}"), "_");
+        let (columns, source) = match shape {
+            Shape::Slice if kind == GPU_KERNEL => {
+                database.execute_batch(&format!("CREATE VIEW {view} AS SELECT * FROM kernels"))?;
+                continue;
+            }
+            Shape::Slice => {
+                (r#"start, "end", duration, json_extract(extdata, '$.unfinished') IS 1 AS unfinished"#, "regions")
+            }
+            Shape::Row => ("timestamp", "tracebus_rows"),
+            Shape::Instant | Shape::Counter | Shape::Sample => ("timestamp", "samples"),
+        };
+        let mut sql = format!("CREATE VIEW {view} AS SELECT id, name, pid, tid, {columns}");
+        for field in fields {
+            if !field.is_empty() && field.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+                write!(sql, ", json_extract(extdata, '$.{field}')")?;
+            } else {
+                // A JSON path cannot hold every character.
+                write!(sql, ", (SELECT value FROM json_each(extdata) WHERE key = {})", quoted(field, "'"))?;
+            }
+            write!(sql, " AS {}", quoted(field, "\""))?;
+        }
+        write!(sql, " FROM {source} WHERE category = {}", quoted(kind, "'"))?;
+        database.execute(&sql, [])?;
+    }
+    Ok(())
+}
+
+/// A view cannot have parameters, so users' text goes in as a literal or an identifier.
+fn quoted(text: &str, quote: &str) -> String {
+    format!("{quote}{}{quote}", text.replace(quote, &quote.repeat(2)))
+}

@@ -1,0 +1,163 @@
+//! What travels on the bus, and the tables that a reader builds from it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Batch, Gap, Kind, KindId, NameId, Role, StackId, Track, TrackId};
+
+/// One level of a call stack.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Frame {
+    pub function: String,
+    /// The executable or library; empty if unknown.
+    pub module: String,
+    pub file: String,
+    pub line: u32,
+}
+
+/// Everything on the bus that is not an event. Kinds, names and stacks are numbered in their order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Definition {
+    /// A collector or source that took part, even if it has no events.
+    Collector(String),
+    Kind {
+        collector: String,
+        kind: Kind,
+    },
+    /// Defines the next track, or replaces an earlier one.
+    Track(TrackId, Track),
+    Name(Arc<str>),
+    /// Outermost frame first.
+    Stack(Arc<[Frame]>),
+    /// Something is missing from the trace.
+    Gap(Gap),
+    /// Something the user should know, although nothing is missing.
+    Note(String),
+}
+
+/// Definitions always precede the batches that use them.
+#[derive(Clone, Debug)]
+pub enum Message {
+    Definitions(Arc<[Definition]>),
+    Batch(Arc<Batch>),
+}
+
+/// All definitions so far. Looking up an id that it does not hold panics.
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    pub(crate) collectors: Vec<String>,
+    pub(crate) kinds: Vec<CountedKind>,
+    pub(crate) gaps: Vec<Gap>,
+    pub(crate) notes: Vec<String>,
+    tracks: Vec<Track>,
+    names: Vec<Arc<str>>,
+    stacks: Vec<(Arc<[Frame]>, String)>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct CountedKind {
+    pub collector: String,
+    pub kind: Kind,
+    pub events: u64,
+}
+
+impl Catalog {
+    /// Takes in definitions, and counts events.
+    pub fn apply(&mut self, message: &Message) {
+        match message {
+            Message::Definitions(definitions) => definitions.iter().for_each(|item| self.define(item.clone())),
+            Message::Batch(batch) => self.kinds[batch.kind.index()].events += batch.len() as u64,
+        }
+    }
+
+    pub(crate) fn define(&mut self, definition: Definition) {
+        match definition {
+            Definition::Collector(name) => self.collectors.push(name),
+            Definition::Kind { collector, kind } => self.kinds.push(CountedKind { collector, kind, events: 0 }),
+            Definition::Track(id, track) => match self.tracks.get_mut(id.index()) {
+                Some(earlier) => *earlier = track,
+                None => self.tracks.push(track),
+            },
+            Definition::Name(name) => self.names.push(name),
+            Definition::Stack(frames) => {
+                let functions: Vec<&str> = frames.iter().map(|frame| frame.function.as_str()).collect();
+                let folded = functions.join(";");
+                self.stacks.push((frames, folded));
+            }
+            Definition::Gap(gap) => self.gaps.push(gap),
+            Definition::Note(note) => self.notes.push(note),
+        }
+    }
+
+    #[inline]
+    pub fn kind(&self, id: KindId) -> &Kind {
+        &self.kinds[id.index()].kind
+    }
+
+    #[inline]
+    pub fn track(&self, id: TrackId) -> &Track {
+        &self.tracks[id.index()]
+    }
+
+    #[inline]
+    pub fn name(&self, id: NameId) -> &str {
+        &self.names[id.index()]
+    }
+
+    pub fn stack(&self, id: StackId) -> &[Frame] {
+        &self.stacks[id.index()].0
+    }
+
+    /// The functions of a stack, outermost first, joined with `;`.
+    pub fn folded_stack(&self, id: StackId) -> &str {
+        &self.stacks[id.index()].1
+    }
+
+    pub fn kinds(&self) -> impl ExactSizeIterator<Item = (KindId, &Kind)> {
+        self.kinds.iter().enumerate().map(|(index, entry)| (KindId(index as u32), &entry.kind))
+    }
+
+    /// Parents come before their children.
+    pub fn tracks(&self) -> impl ExactSizeIterator<Item = (TrackId, &Track)> {
+        self.tracks.iter().enumerate().map(|(index, track)| (TrackId(index as u32), track))
+    }
+
+    pub fn name_count(&self) -> usize {
+        self.names.len()
+    }
+
+    pub fn stack_count(&self) -> usize {
+        self.stacks.len()
+    }
+
+    /// The track, then its parent, and so on up to the root.
+    pub fn ancestry(&self, id: TrackId) -> impl Iterator<Item = (TrackId, &Track)> {
+        std::iter::successors(Some(id), |&id| self.track(id).parent).map(|id| (id, self.track(id)))
+    }
+
+    /// The process that a track lies in, with its pid.
+    pub fn process_of(&self, id: TrackId) -> Option<(TrackId, i64)> {
+        self.ancestry(id).find_map(|(id, track)| match track.role {
+            Role::Process { pid, .. } => Some((id, pid)),
+            _ => None,
+        })
+    }
+
+    /// The thread that a track is or lies under, with its tid.
+    pub fn thread_of(&self, id: TrackId) -> Option<(TrackId, i64)> {
+        self.ancestry(id).find_map(|(id, track)| match track.role {
+            Role::Thread { tid } => Some((id, tid)),
+            _ => None,
+        })
+    }
+
+    /// The device that a track is or lies under, with its index.
+    pub fn device_of(&self, id: TrackId) -> Option<(TrackId, i64)> {
+        self.ancestry(id).find_map(|(id, track)| match track.role {
+            Role::Device { index } => Some((id, index)),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! Kinds that several plugins share. Readers find their fields by name, since stored captures may have fewer.
+
+use crate::{FlowId, Kind, NameId, Shape, Type, Value};
+
+pub const GPU_KERNEL: &str = "gpu.kernel";
+pub const GPU_API: &str = "gpu.api";
+pub const LOCK_CALL: &str = "lock.call";
+pub const LOCK_HELD: &str = "lock.held";
+
+/// A kernel's run, on the track of its queue. The event's name is the readable one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Kernel {
+    /// The call that launched it.
+    pub correlation: Option<FlowId>,
+    /// In work-items, as rocpd counts: CUDA's blocks times its threads per block.
+    pub grid: Option<[u64; 3]>,
+    pub workgroup: Option<[u64; 3]>,
+    /// The thread that launched it.
+    pub launch_tid: Option<i64>,
+    /// The name before demangling, where that differs.
+    pub symbol: Option<NameId>,
+    pub shared_bytes: Option<u64>,
+    pub scratch_bytes: Option<u64>,
+    /// Vector registers of each work-item.
+    pub registers: Option<u64>,
+}
+
+impl Kernel {
+    pub fn kind() -> Kind {
+        Kind::new(GPU_KERNEL, Shape::Slice)
+            .field("correlation", Type::FlowIn)
+            .field("grid_x", Type::Uint)
+            .field("grid_y", Type::Uint)
+            .field("grid_z", Type::Uint)
+            .field("workgroup_x", Type::Uint)
+            .field("workgroup_y", Type::Uint)
+            .field("workgroup_z", Type::Uint)
+            .field("launch_tid", Type::Int)
+            .field("symbol", Type::Name)
+            .field("shared_bytes", Type::Uint)
+            .unit("bytes")
+            .field("scratch_bytes", Type::Uint)
+            .unit("bytes")
+            .field("registers", Type::Uint)
+    }
+
+    #[inline]
+    pub fn values(&self) -> [Value<'static>; 12] {
+        let uint = |value: Option<u64>| value.map_or(Value::Absent, Value::Uint);
+        let axis = |size: Option<[u64; 3]>, axis: usize| uint(size.map(|size| size[axis]));
+        [
+            self.correlation.map_or(Value::Absent, Value::FlowIn),
+            axis(self.grid, 0),
+            axis(self.grid, 1),
+            axis(self.grid, 2),
+            axis(self.workgroup, 0),
+            axis(self.workgroup, 1),
+            axis(self.workgroup, 2),
+            self.launch_tid.map_or(Value::Absent, Value::Int),
+            self.symbol.map_or(Value::Absent, Value::Name),
+            uint(self.shared_bytes),
+            uint(self.scratch_bytes),
+            uint(self.registers),
+        ]
+    }
+}
+
+/// A call into a GPU runtime, on the track of the calling thread.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ApiCall {
+    pub correlation: Option<FlowId>,
+    /// The error code, if the call failed.
+    pub result: Option<i64>,
+}
+
+impl ApiCall {
+    pub fn kind() -> Kind {
+        Kind::new(GPU_API, Shape::Slice).field("correlation", Type::FlowOut).field("result", Type::Int)
+    }
+
+    #[inline]
+    pub fn values(&self) -> [Value<'static>; 2] {
+        [self.correlation.map_or(Value::Absent, Value::FlowOut), self.result.map_or(Value::Absent, Value::Int)]
+    }
+}

@@ -1,0 +1,52 @@
+//! The event model of tracebus, and the traits that its plugins implement.
+//!
+//! Collectors and file sources write events to a [`Sink`]. The sink packs them into [`Batch`]es,
+//! and the bus hands those to every [`Exporter`], together with a [`Catalog`] of the kinds, tracks
+//! and names that they refer to.
+//!
+//! ```
+//! use tracebus_plugin_api::{Event, Kind, Role, Shape, Track, Type, Value, testing::TestSink};
+//!
+//! let mut sink = TestSink::new();
+//! let request = sink.kind(Kind::new("http.request", Shape::Slice).field("status", Type::Uint));
+//! let track = sink.track(Track::new(None, "server", Role::Group));
+//! let name = sink.name("GET /");
+//! sink.emit(request, Event::span(track, name, 100, 350), &[Value::Uint(200)]);
+//!
+//! let events = sink.events();
+//! assert_eq!(events[0].duration_ns, 250);
+//! assert_eq!(events[0].fields["status"], "200");
+//! ```
+
+mod batch;
+mod catalog;
+mod clock;
+mod collector;
+mod exporter;
+mod ids;
+mod kind;
+pub mod kinds;
+mod registry;
+mod relay;
+mod sink;
+mod summary;
+pub mod testing;
+mod track;
+mod value;
+
+pub use anyhow::{self, Result};
+pub use batch::{Batch, Event, Row};
+pub use catalog::{Catalog, Definition, Frame, Message};
+pub use clock::ClockMap;
+pub use collector::{AgentVariable, Collector, CollectorConfig, Launch, Notice, Run, Stream};
+pub use exporter::{Exporter, ExporterConfig};
+pub use ids::{FlowId, FlowScope, KindId, NameId, StackId, TrackId};
+pub use inventory::submit as register;
+pub use kind::{Field, Kind, Shape, Type};
+pub use registry::{Configured, Part, Plugin, SettingsError, schema_of};
+pub use relay::Relay;
+pub use sink::Sink;
+pub use summary::{Gap, Summary, Totals};
+pub use track::{Role, Track};
+pub use value::Value;
+pub use {schemars, serde};

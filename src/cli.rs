@@ -1,0 +1,103 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::commands::{self, record::OWN_FAILURE};
+use crate::{sys, text};
+
+/// Records an unmodified CPU or GPU program into Perfetto, SQLite and CSV.
+#[derive(Parser)]
+#[command(name = "tracebus", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a program and record it
+    Record {
+        #[command(flatten)]
+        options: Options,
+        /// The program and its arguments
+        #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+        command: Vec<OsString>,
+    },
+    /// Export captures to other formats
+    Convert {
+        /// Output folders or captures; several are merged
+        #[arg(required = true, value_name = "INPUT")]
+        inputs: Vec<PathBuf>,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Show plugins with their settings, and the built-in profiles
+    List { topic: Option<Topic> },
+    /// Check a rocpd database against rule files
+    Validate {
+        /// A database, or an output folder that holds trace.db
+        #[arg(value_name = "DB")]
+        database: PathBuf,
+        /// Rule files in JSON
+        #[arg(long, short, required = true, num_args = 1.., value_name = "FILE")]
+        rules: Vec<PathBuf>,
+    },
+}
+
+/// What `record` and `convert` share.
+#[derive(Args)]
+pub struct Options {
+    /// A built-in profile or a TOML file
+    #[arg(long, default_value = "default", value_name = "NAME|FILE")]
+    pub profile: String,
+    /// Override one setting of the profile, such as collectors.locks.mode=all
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub settings: Vec<String>,
+    /// The exporters to run, such as perfetto,sqlite,csv; or none, for the capture alone
+    #[arg(long = "format", value_delimiter = ',', value_name = "LIST")]
+    pub formats: Vec<String>,
+    /// The output folder [default: a new one under tracebus-out/]
+    #[arg(long, short, value_name = "DIR")]
+    pub output: Option<PathBuf>,
+    /// Replace an earlier run in the output folder
+    #[arg(long)]
+    pub force: bool,
+    /// Fail if the trace is incomplete
+    #[arg(long)]
+    pub strict: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Topic {
+    Collectors,
+    Exporters,
+    Profiles,
+}
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    // A status of 1 or 2 from `record` would pass for the program's.
+    let recording = std::env::args_os().nth(1).is_some_and(|word| word == "record");
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            _ = error.print();
+            return ExitCode::from(if recording && error.use_stderr() { OWN_FAILURE } else { error.exit_code() as u8 });
+        }
+    };
+    let inherited = sys::prepare_process();
+    let status = match cli.command {
+        Command::Record { options, command } => commands::record::run(&options, &command, inherited),
+        Command::Convert { inputs, options } => commands::convert::run(&options, &inputs),
+        Command::List { topic } => commands::list::run(topic),
+        Command::Validate { database, rules } => commands::validate::run(&database, &rules),
+    };
+    ExitCode::from(status.unwrap_or_else(|error| {
+        text::tell(&format!("error: {error:#}"));
+        if recording { OWN_FAILURE } else { 1 }
+    }))
+}

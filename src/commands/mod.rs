@@ -1,0 +1,6 @@
+//! One module for each command. Each returns the exit status.
+
+pub mod convert;
+pub mod list;
+pub mod record;
+pub mod validate;

@@ -1,0 +1,20 @@
+//! The tracebus command.
+//!
+//! A crate that links plugins of its own gets the whole command by calling [`main`].
+
+pub mod bus;
+pub mod capture;
+mod cli;
+mod commands;
+mod output;
+mod profile;
+mod recorder;
+mod registry;
+mod sys;
+mod text;
+
+pub use cli::main;
+
+// A crate that is never named is not linked, and its plugins would be missing.
+use tracebus_collectors as _;
+use tracebus_exporters as _;

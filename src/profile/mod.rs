@@ -1,0 +1,166 @@
+//! Profiles: what to collect and what to write. Everything is checked here, before the program starts.
+
+mod layers;
+mod placeholders;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow, ensure};
+use bytesize::ByteSize;
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value as Json};
+use tracebus_plugin_api::{CollectorConfig, Configured, ExporterConfig, Part, SettingsError};
+
+pub use placeholders::rank;
+
+use crate::cli::Options;
+use crate::registry::Registry;
+use crate::text::suggest;
+use layers::Layers;
+
+/// The files of `configs/`. The first line of each says what it is for.
+pub const BUILT_IN: [(&str, &str); 3] = [
+    ("default", include_str!("../../configs/default.toml")),
+    ("gpu", include_str!("../../configs/gpu.toml")),
+    ("locks", include_str!("../../configs/locks.toml")),
+];
+
+/// A tracebus profile.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Document {
+    /// A built-in profile or a file, relative to this one, whose settings this one overrides.
+    #[allow(dead_code, reason = "the layers have already followed it")]
+    extends: Option<String>,
+    output: Output,
+    capture: Capture,
+    /// A table turns a collector on; `enabled = false` turns an inherited one off.
+    collectors: IndexMap<String, Map<String, Json>>,
+    /// A table turns an exporter on; `enabled = false` turns an inherited one off.
+    exporters: IndexMap<String, Map<String, Json>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Output {
+    /// The output folder. It may hold %pid%, %hostname%, %rank%, %job%, %env{NAME}% and %q{NAME}%.
+    dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Capture {
+    /// What a thread does when the buffer is full: wait for the recorder, or drop events and count them.
+    pub on_full: OnFull,
+    /// Shared memory that one process may fill before the recorder has read it.
+    #[schemars(with = "String")]
+    pub buffer: ByteSize,
+}
+
+impl Default for Capture {
+    fn default() -> Self {
+        Capture { on_full: OnFull::Wait, buffer: ByteSize::mib(16) }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OnFull {
+    Wait,
+    Drop,
+}
+
+pub struct Profile {
+    pub output_dir: Option<PathBuf>,
+    pub capture: Capture,
+    pub collectors: Vec<(String, Box<dyn CollectorConfig>)>,
+    pub exporters: Vec<(String, Box<dyn ExporterConfig>)>,
+}
+
+impl Profile {
+    pub fn load(options: &Options) -> Result<Self> {
+        let layers = Layers::load(&options.profile, &options.settings)?;
+        let mut document: Document =
+            SettingsError::parse(layers.merged()).map_err(|error| layers.explain(&[], error, &[]))?;
+        let registry = Registry::linked()?;
+        select_exporters(&mut document.exporters, &options.formats, &registry)?;
+        if !(ByteSize::kib(32)..=ByteSize::gib(1)).contains(&document.capture.buffer) {
+            return Err(layers.fault_in_value(
+                &["capture", "buffer"],
+                "the buffer is out of range",
+                "use 32 KiB to 1 GiB",
+            ));
+        }
+        let output_dir = match (&options.output, &document.output.dir) {
+            (Some(dir), _) => Some(
+                placeholders::expand(dir).map_err(|fault| anyhow!("-o {}: {}; {}", dir.display(), fault.0, fault.1))?,
+            ),
+            (None, Some(dir)) => Some(
+                placeholders::expand(dir)
+                    .map_err(|fault| layers.fault_in_value(&["output", "dir"], &fault.0, &fault.1))?,
+            ),
+            (None, None) => None,
+        };
+        let mut profile =
+            Profile { output_dir, capture: document.capture, collectors: Vec::new(), exporters: Vec::new() };
+        for (part, tables) in [(Part::Collector, document.collectors), (Part::Exporter, document.exporters)] {
+            for (name, table) in tables {
+                match configure(&layers, &registry, part, &name, table)? {
+                    Some(Configured::Collector(collector)) => profile.collectors.push((name, collector)),
+                    Some(Configured::Exporter(exporter)) => profile.exporters.push((name, exporter)),
+                    None => {}
+                }
+            }
+        }
+        Ok(profile)
+    }
+}
+
+/// `--format` decides which exporters run; their settings still come from the profile.
+fn select_exporters(
+    tables: &mut IndexMap<String, Map<String, Json>>,
+    formats: &[String],
+    registry: &Registry,
+) -> Result<()> {
+    if formats.is_empty() {
+        if tables.is_empty() {
+            tables.insert("perfetto".to_owned(), Map::new());
+        }
+        return Ok(());
+    }
+    for format in formats.iter().filter(|_| formats != ["none"]) {
+        ensure!(format != "none", "--format none cannot be combined with other formats");
+        let known = registry.find(Part::Exporter, format).is_some();
+        ensure!(
+            known,
+            "--format: there is no exporter `{format}`; {}",
+            suggest(format, registry.names(Part::Exporter))
+        );
+        tables.entry(format.clone()).or_default();
+    }
+    tables.iter_mut().for_each(|(name, table)| _ = table.insert("enabled".to_owned(), formats.contains(name).into()));
+    Ok(())
+}
+
+/// `None` if the plugin is turned off. Its settings are checked even so.
+fn configure(
+    layers: &Layers,
+    registry: &Registry,
+    part: Part,
+    name: &str,
+    mut table: Map<String, Json>,
+) -> Result<Option<Configured>> {
+    let path = [part.table(), name];
+    let Some(plugin) = registry.find(part, name) else {
+        let message = format!("`{name}` is not one of the {}", part.table());
+        return Err(layers.fault_in_key(&path, &message, &suggest(name, registry.names(part))));
+    };
+    let enabled = table.shift_remove("enabled").map_or(Some(true), |value| value.as_bool());
+    let enabled = enabled.ok_or_else(|| {
+        layers.fault_in_value(&[part.table(), name, "enabled"], "this is not a boolean", "use true or false")
+    })?;
+    let configured = plugin.configure(&table.into()).map_err(|error| layers.explain(&path, error, &["enabled"]))?;
+    Ok(enabled.then_some(configured))
+}

@@ -1,0 +1,63 @@
+//! `%name%` in the output folder, as rocprofv3 and Nsight Systems spell it.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use crate::text::suggest;
+
+const NAMES: [&str; 6] = ["pid", "hostname", "rank", "job", "env{NAME}", "q{NAME}"];
+
+/// The innermost launcher comes first: torchrun under Slurm sets both of theirs.
+const RANK_VARIABLES: [&str; 7] =
+    ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "PALS_RANKID", "SLURM_PROCID"];
+const JOB_VARIABLES: [&str; 5] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID", "TORCHELASTIC_RUN_ID"];
+
+/// This process's rank, if a launcher gave it one.
+pub fn rank() -> Option<u32> {
+    RANK_VARIABLES.iter().find_map(|name| env::var(name).ok()?.parse().ok())
+}
+
+/// A message, and the next step.
+pub struct Fault(pub String, pub String);
+
+pub fn expand(pattern: &Path) -> Result<PathBuf, Fault> {
+    let Some(mut rest) = pattern.to_str() else { return Ok(pattern.to_owned()) };
+    let mut expanded = OsString::new();
+    while let Some((before, after)) = rest.split_once('%') {
+        expanded.push(before);
+        let name;
+        (name, rest) = match after.find('}').filter(|_| after.starts_with("q{") || after.starts_with("env{")) {
+            // Nsight Systems writes %q{NAME} with no closing sign.
+            Some(end) => {
+                let (name, rest) = after.split_at(end + 1);
+                (name, rest.strip_prefix('%').unwrap_or(rest))
+            }
+            None => after
+                .split_once('%')
+                .ok_or_else(|| Fault("a % is not closed".into(), "write %% for the sign itself".into()))?,
+        };
+        expanded.push(value(name)?);
+    }
+    expanded.push(rest);
+    Ok(expanded.into())
+}
+
+fn value(name: &str) -> Result<OsString, Fault> {
+    if let Some(variable) =
+        name.strip_prefix("env{").or(name.strip_prefix("q{")).and_then(|rest| rest.strip_suffix('}'))
+    {
+        // An empty value could turn a relative path into one at the root.
+        let value = env::var_os(variable).filter(|value| !value.is_empty());
+        return value
+            .ok_or_else(|| Fault(format!("the variable {variable} is not set"), "set it, or remove it here".into()));
+    }
+    Ok(match name {
+        "" => "%".into(),
+        "pid" => std::process::id().to_string().into(),
+        "hostname" => nix::unistd::gethostname().unwrap_or_default(),
+        "rank" => rank().unwrap_or(0).to_string().into(),
+        "job" => JOB_VARIABLES.iter().find_map(env::var_os).unwrap_or_else(|| "0".into()),
+        _ => return Err(Fault(format!("%{name}% is not a placeholder"), suggest(name, NAMES))),
+    })
+}

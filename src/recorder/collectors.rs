@@ -1,0 +1,72 @@
+//! The running collectors. One that fails is reported and dropped, and the others go on.
+
+use anyhow::{Context, Result};
+use tracebus_agent::protocol::CHANNELS;
+use tracebus_plugin_api::{Collector, Launch, Notice, Sink, Stream, TrackId};
+
+use super::clock::now_ns;
+use crate::bus::contain;
+use crate::profile::Profile;
+
+struct Running {
+    name: String,
+    /// `None` once it has failed.
+    collector: Option<Box<dyn Collector>>,
+}
+
+impl Running {
+    fn call(&mut self, sink: &mut Sink, call: impl FnOnce(&mut dyn Collector, &mut Sink) -> Result<()>) {
+        let Some(collector) = &mut self.collector else { return };
+        sink.speak_for(&self.name);
+        if let Err(error) = contain(|| call(collector.as_mut(), sink)) {
+            sink.gap(format!("the collector failed, and recorded nothing after that: {error:#}"), 0, Some(now_ns()));
+            let failed = self.collector.take();
+            _ = contain(|| {
+                drop(failed);
+                Ok(())
+            });
+        }
+    }
+}
+
+pub struct Collectors {
+    running: Vec<Running>,
+    by_channel: [Option<usize>; CHANNELS],
+}
+
+impl Collectors {
+    pub fn start(profile: &Profile, launch: &mut Launch, sink: &mut Sink) -> Result<Self> {
+        let mut collectors = Collectors { running: Vec::new(), by_channel: [None; CHANNELS] };
+        for (index, (name, config)) in profile.collectors.iter().enumerate() {
+            sink.introduce(name);
+            let collector =
+                contain(|| config.start(launch, sink)).with_context(|| format!("the collector {name} cannot start"))?;
+            if let Some(channel) = launch.channel.take() {
+                let owner = collectors.by_channel.get_mut(usize::from(channel)).filter(|owner| owner.is_none());
+                *owner.with_context(|| format!("the collector {name} cannot have channel {channel}"))? = Some(index);
+            }
+            collectors.running.push(Running { name: name.clone(), collector: Some(collector) });
+        }
+        Ok(collectors)
+    }
+
+    pub fn each(&mut self, sink: &mut Sink, call: impl Fn(&mut dyn Collector, &mut Sink) -> Result<()>) {
+        self.running.iter_mut().for_each(|running| running.call(sink, &call));
+    }
+
+    pub fn notify(&mut self, notice: Notice, track: TrackId, time_ns: i64, sink: &mut Sink) {
+        self.each(sink, |collector, sink| collector.notice(notice, track, time_ns, sink));
+    }
+
+    /// Records on a channel that no collector reads are passed over.
+    pub fn receive(&mut self, channel: u8, stream: &Stream, records: &[u64], sink: &mut Sink) {
+        if let Some(&Some(index)) = self.by_channel.get(usize::from(channel)) {
+            self.running[index].call(sink, |collector, sink| collector.receive(stream, records, sink));
+        }
+    }
+
+    /// The name of the collector that reads a channel.
+    pub fn reader(&self, channel: usize) -> Option<&str> {
+        self.by_channel[channel].map(|index| self.running[index].name.as_str())
+    }
+}

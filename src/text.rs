@@ -1,0 +1,76 @@
+//! Text from users' files, and text for their terminals.
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+/// Profiles and rule files are a few kilobytes.
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+/// Reads a small file as editors save it: UTF-8, or what its byte-order mark says.
+pub fn read_file(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| std::io::copy(&mut std::io::Read::take(file, MAX_FILE_BYTES + 1), &mut bytes))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{} is larger than the limit of 16 MiB", path.display());
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if let Some((before, _)) = text.split_once('\u{fffd}').filter(|_| malformed) {
+        anyhow::bail!(
+            "{}:{}: this is not UTF-8; save the file as UTF-8",
+            path.display(),
+            before.matches('\n').count() + 1
+        );
+    }
+    Ok(text.into_owned())
+}
+
+/// Spells out control characters, which a terminal would obey.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::new();
+    for character in text.chars() {
+        if character.is_control() { shown.extend(character.escape_default()) } else { shown.push(character) }
+    }
+    shown
+}
+
+/// One printable line of at most `width` characters.
+pub fn shortened(text: &str, width: usize) -> String {
+    let text = printable(text);
+    if text.chars().count() <= width { text } else { text.chars().take(width - 1).chain(['…']).collect() }
+}
+
+/// Writes a message to standard error. If that is closed, there is no one to tell.
+pub fn tell(message: &str) {
+    let lines: Vec<_> = message.split('\n').map(printable).collect();
+    _ = std::io::stderr().write_all(format!("tracebus: {}\n", lines.join("\n")).as_bytes());
+}
+
+/// Writes a command's result to standard output. A reader that has left, such as `head`, is no error.
+pub fn print(result: &str) -> Result<()> {
+    match std::io::stdout().write_all(result.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// "did you mean" the closest choice, or else the list of all.
+pub fn suggest<'a>(wrong: &str, choices: impl IntoIterator<Item = &'a str>) -> String {
+    let choices: Vec<_> = choices.into_iter().collect();
+    let likeness = |choice: &str| strsim::jaro_winkler(&wrong.to_lowercase(), choice);
+    match choices.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(best) if likeness(best) > 0.75 => format!("did you mean `{best}`?"),
+        Some(_) => format!("the choices are {}", choices.join(", ")),
+        None => "remove it".to_owned(),
+    }
+}
+
+pub fn duration(ns: u64) -> String {
+    match ns {
+        ..1_000 => format!("{ns} ns"),
+        1_000..1_000_000 => format!("{:.1} us", ns as f64 / 1e3),
+        1_000_000..1_000_000_000 => format!("{:.1} ms", ns as f64 / 1e6),
+        _ => format!("{:.2} s", ns as f64 / 1e9),
+    }
+}
