@@ -1,79 +1,85 @@
-//! One sink, fanned out to consumers that each have a thread and a bounded queue.
+//! One sink, fanned out to exporters that each have a thread and a bounded queue, and to taps.
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow};
-use crossbeam_channel::{Receiver, Sender, bounded};
-use tracebus_plugin_api::{Batch, Catalog, Message, Sink};
+use crossbeam_channel::{Sender, bounded};
+use tracebus_plugin_api::{Catalog, Exporter, Message, Sink};
 
-/// Messages that a consumer may fall behind by, before the sink waits for it.
+/// Messages that an exporter may fall behind by, before the sink waits for it.
 const QUEUE_LENGTH: usize = 16;
 
-/// `None` marks the proper end of the stream.
-type Item = Option<Message>;
+/// Reads the bus on the sink's own thread, while the events are still in its cache. For quick work only.
+pub trait Tap: Send + 'static {
+    fn take(&mut self, catalog: &Catalog, message: &Message);
+}
 
 #[derive(Default)]
 pub struct Bus {
-    queues: Vec<Sender<Item>>,
+    taps: Vec<Arc<Mutex<dyn Tap>>>,
+    /// `None` marks the proper end of the stream.
+    queues: Vec<Sender<Option<Arc<Message<'static>>>>>,
 }
 
-/// A consumer's end of the bus.
-pub struct Feed {
-    queue: Receiver<Item>,
-    pub catalog: Catalog,
+pub struct Tapped<T>(Arc<Mutex<T>>);
+
+impl<T> Tapped<T> {
+    /// The tap, once the bus has run.
+    pub fn into_inner(self) -> T {
+        let tap = Arc::into_inner(self.0).expect("running the bus consumes it");
+        tap.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
-/// A running consumer, and later its result.
-pub struct Consumer<T>(JoinHandle<Result<T>>);
+pub struct Running(JoinHandle<Result<()>>);
+
+impl Running {
+    pub fn join(self) -> Result<()> {
+        self.0.join().map_err(panic_error)?
+    }
+}
 
 impl Bus {
-    /// Starts a consumer. One that fails drops out, and the others go on.
-    pub fn attach<T: Send + 'static>(
-        &mut self,
-        name: &str,
-        consume: impl FnOnce(&mut Feed) -> Result<T> + Send + 'static,
-    ) -> Result<Consumer<T>> {
-        let (sender, queue) = bounded(QUEUE_LENGTH);
-        self.queues.push(sender);
-        let run = move || consume(&mut Feed { queue, catalog: Catalog::default() });
-        Ok(Consumer(thread::Builder::new().name(name.replace('\0', "")).spawn(run)?))
+    pub fn tap<T: Tap>(&mut self, tap: T) -> Tapped<T> {
+        let tap = Arc::new(Mutex::new(tap));
+        self.taps.push(tap.clone());
+        Tapped(tap)
     }
 
-    /// Runs `produce`, and returns its result with the final catalog. If it fails, so do the consumers.
+    /// Starts an exporter. One that fails drops out, and the others go on.
+    pub fn attach(&mut self, name: &str, mut exporter: Box<dyn Exporter>) -> Result<Running> {
+        let (sender, queue) = bounded(QUEUE_LENGTH);
+        self.queues.push(sender);
+        let run = move || {
+            let mut catalog = Catalog::default();
+            while let Some(message) = queue.recv().context("the input failed")? {
+                catalog.apply(&message);
+                if let Message::Batch(batch) = &*message {
+                    exporter.write(&catalog, batch)?;
+                }
+            }
+            exporter.finish(&catalog)
+        };
+        Ok(Running(thread::Builder::new().name(name.replace('\0', "")).spawn(run)?))
+    }
+
+    /// Runs `produce`, and returns its result with the final catalog. If it fails, so do the exporters.
     pub fn run<T>(self, produce: impl FnOnce(&mut Sink) -> Result<T>) -> Result<(T, Catalog)> {
-        let queues = self.queues.clone();
-        let mut sink = Sink::new(move |message| queues.iter().for_each(|queue| _ = queue.send(Some(message.clone()))));
+        let (taps, queues) = (self.taps, self.queues.clone());
+        let mut sink = Sink::new(move |catalog, message| {
+            taps.iter().for_each(|tap| tap.lock().unwrap_or_else(PoisonError::into_inner).take(catalog, &message));
+            if !queues.is_empty() {
+                let message = Arc::new(message.into_owned());
+                queues.iter().for_each(|queue| _ = queue.send(Some(message.clone())));
+            }
+        });
         let result = produce(&mut sink)?;
         sink.flush();
         self.queues.iter().for_each(|queue| _ = queue.send(None));
         Ok((result, sink.into_catalog()))
-    }
-}
-
-impl Feed {
-    /// The next message, already applied to the catalog; `None` at the end.
-    pub fn receive(&mut self) -> Result<Option<Message>> {
-        let message = self.queue.recv().context("the input failed")?;
-        message.iter().for_each(|message| self.catalog.apply(message));
-        Ok(message)
-    }
-
-    /// Hands every batch to `take`.
-    pub fn for_each_batch(&mut self, mut take: impl FnMut(&Catalog, &Batch) -> Result<()>) -> Result<()> {
-        while let Some(message) = self.receive()? {
-            if let Message::Batch(batch) = message {
-                take(&self.catalog, &batch)?;
-            }
-        }
-        Ok(())
-    }
-}
-
-impl<T> Consumer<T> {
-    pub fn join(self) -> Result<T> {
-        self.0.join().map_err(panic_error)?
     }
 }
 

@@ -100,11 +100,9 @@ impl Batch {
         self.words.len() + self.stride > Batch::FULL_WORDS || self.text.len() >= Batch::FULL_TEXT_BYTES
     }
 
-    /// Hands over the events, and leaves room for as many again.
-    pub fn take(&mut self) -> Batch {
-        let words = Vec::with_capacity(self.words.len());
-        let text = String::with_capacity(self.text.len());
-        std::mem::replace(self, Batch { words, text, ..*self })
+    pub fn clear(&mut self) {
+        self.words.clear();
+        self.text.clear();
     }
 
     /// Appends an event.
@@ -131,7 +129,9 @@ impl Batch {
             event.duration_ns,
             flags,
         ]);
-        self.words.extend(values.iter().map(|value| value.to_word(&mut self.text)));
+        for value in values {
+            self.words.push(value.to_word(&mut self.text));
+        }
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! What travels on the bus, and the tables that a reader builds from it.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -37,11 +38,20 @@ pub enum Definition {
     Note(String),
 }
 
-/// Definitions always precede the batches that use them.
+/// What a sink sends on. Definitions always precede the batches that use them.
 #[derive(Clone, Debug)]
-pub enum Message {
-    Definitions(Arc<[Definition]>),
-    Batch(Arc<Batch>),
+pub enum Message<'a> {
+    Definitions(Cow<'a, [Definition]>),
+    Batch(Cow<'a, Batch>),
+}
+
+impl Message<'_> {
+    pub fn into_owned(self) -> Message<'static> {
+        match self {
+            Message::Definitions(definitions) => Message::Definitions(definitions.into_owned().into()),
+            Message::Batch(batch) => Message::Batch(Cow::Owned(batch.into_owned())),
+        }
+    }
 }
 
 /// All definitions so far. Looking up an id that it does not hold panics.

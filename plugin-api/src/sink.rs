@@ -1,5 +1,6 @@
 //! The writing end of the bus.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -13,9 +14,11 @@ use crate::{
 /// Definitions are sent on at this count, even if no batch needs them yet.
 const MAX_PENDING_DEFINITIONS: usize = 4096;
 
+type Outlet = dyn FnMut(&Catalog, Message) + Send;
+
 /// Interns names, packs events into batches, and sends definitions ahead of their uses.
 pub struct Sink {
-    send: Box<dyn FnMut(Message) + Send>,
+    send: Box<Outlet>,
     catalog: Catalog,
     pending: Vec<Definition>,
     /// The open batch of each kind.
@@ -28,7 +31,7 @@ pub struct Sink {
 }
 
 impl Sink {
-    pub fn new(send: impl FnMut(Message) + Send + 'static) -> Self {
+    pub fn new(send: impl FnMut(&Catalog, Message) + Send + 'static) -> Self {
         Sink {
             send: Box::new(send),
             catalog: Catalog::default(),
@@ -147,9 +150,9 @@ impl Sink {
     /// Writes a whole batch, whose ids must all come from this sink.
     pub fn emit_batch(&mut self, batch: Batch) {
         self.flush_definitions();
-        let message = Message::Batch(Arc::new(batch));
+        let message = Message::Batch(Cow::Owned(batch));
         self.catalog.apply(&message);
-        (self.send)(message);
+        (self.send)(&self.catalog, message);
     }
 
     /// Reports a loss, which marks the trace incomplete. `dropped` is 0 if the number is unknown.
@@ -197,14 +200,19 @@ impl Sink {
         }
     }
 
+    /// Lends the batch, and keeps its memory: writing word by word is several times slower in memory that
+    /// another core has read.
     fn flush_kind(&mut self, kind: KindId) {
-        let batch = self.batches[kind.index()].take();
-        self.emit_batch(batch);
+        self.flush_definitions();
+        let message = Message::Batch(Cow::Borrowed(&self.batches[kind.index()]));
+        self.catalog.apply(&message);
+        (self.send)(&self.catalog, message);
+        self.batches[kind.index()].clear();
     }
 
     fn flush_definitions(&mut self) {
         if !self.pending.is_empty() {
-            (self.send)(Message::Definitions(self.pending.drain(..).collect()));
+            (self.send)(&self.catalog, Message::Definitions(std::mem::take(&mut self.pending).into()));
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::{Message, Sink, Summary, Value};
 /// Pass it wherever a `&mut Sink` is wanted, then look at [`TestSink::events`].
 pub struct TestSink {
     sink: Sink,
-    sent: Receiver<Message>,
+    sent: Receiver<Message<'static>>,
 }
 
 /// An event with all its ids resolved.
@@ -29,7 +29,7 @@ pub struct TestEvent {
 impl TestSink {
     pub fn new() -> Self {
         let (sender, sent) = channel();
-        let mut sink = Sink::new(move |message| _ = sender.send(message));
+        let mut sink = Sink::new(move |_, message| _ = sender.send(message.into_owned()));
         sink.introduce("test");
         TestSink { sink, sent }
     }

@@ -32,14 +32,13 @@ impl Codec {
                 out.push(0);
                 continue;
             }
-            self.column.clear();
-            if index == Batch::DURATION {
-                self.column.extend(words);
-            } else {
-                let mut previous = first;
-                self.column.extend(words.map(|word| zigzag(word.wrapping_sub(std::mem::replace(&mut previous, word)))));
+            self.column.resize(batch.len(), 0);
+            let (mut previous, mut bits) = (first, 0);
+            for (place, word) in self.column.iter_mut().zip(words) {
+                *place = if index == Batch::DURATION { word } else { zigzag(word.wrapping_sub(previous)) };
+                (previous, bits) = (word, bits | *place);
             }
-            let width = 8 - self.column.iter().fold(0, |bits, word| bits | word).leading_zeros() / 8;
+            let width = 8 - bits.leading_zeros() / 8;
             out.push(width as u8);
             (0..width).for_each(|plane| out.extend(self.column.iter().map(|word| (word >> (8 * plane)) as u8)));
         }

@@ -14,7 +14,7 @@ mod reader;
 mod writer;
 
 pub use reader::read;
-pub use writer::write;
+pub use writer::Writer;
 
 pub const FILE_NAME: &str = "capture.tbus";
 

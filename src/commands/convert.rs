@@ -21,15 +21,14 @@ pub fn run(options: &Options, inputs: &[PathBuf]) -> Result<u8> {
     let folder = Folder::claim(profile.output_dir.as_deref(), &label, options.force)?;
 
     let mut bus = Bus::default();
-    let highlights = bus.attach("highlights", Highlights::gather)?;
+    let highlights = bus.tap(Highlights::default());
     let copy = folder.stage("capture")?.join(capture::FILE_NAME);
     // A single capture is its own copy.
     let writer = if matches!(&paths[..], [only] if fs::canonicalize(only).and_then(|it| fs::hard_link(it, &copy)).is_ok())
     {
         None
     } else {
-        let file = File::create_new(&copy)?;
-        Some(bus.attach("capture", move |feed| capture::write(feed, file))?)
+        Some(bus.tap(capture::Writer::start(File::create_new(&copy)?)?))
     };
     let Exports { summary, failed } = output::export(bus, &profile, &folder, |sink| {
         paths.iter().try_for_each(|path| {
@@ -38,8 +37,8 @@ pub fn run(options: &Options, inputs: &[PathBuf]) -> Result<u8> {
             read.with_context(|| cannot_read(path))
         })
     })?;
-    writer.map(|writer| writer.join()).transpose().context("cannot write the capture")?;
+    writer.map(|writer| writer.into_inner().finish()).transpose().context("cannot write the capture")?;
     drop(progress);
-    output::conclude(folder, &summary, None, &highlights.join()?)?;
+    output::conclude(folder, &summary, None, &highlights.into_inner())?;
     Ok(u8::from(failed || (options.strict && !summary.complete)))
 }

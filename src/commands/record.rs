@@ -29,12 +29,11 @@ pub fn run(options: &Options, command: &[OsString], inherited: Inherited) -> Res
     let mut folder = Folder::claim(profile.output_dir.as_deref(), &label, options.force)?;
 
     let mut bus = Bus::default();
-    let file = folder.create_capture()?;
-    let writer = bus.attach("capture", move |feed| capture::write(feed, file))?;
-    let highlights = bus.attach("highlights", Highlights::gather)?;
+    let writer = bus.tap(capture::Writer::start(folder.create_capture()?)?);
+    let highlights = bus.tap(Highlights::default());
     let recorded =
         bus.run(|sink| recorder::record(&profile, command, inherited, &mut signals, sink, || folder.reveal_capture()));
-    let (written, highlights) = (writer.join(), highlights.join());
+    let written = writer.into_inner().finish();
     let (status, catalog) = match recorded.map_err(anyhow::Error::downcast::<CannotRun>) {
         Ok(recorded) => recorded,
         Err(Ok(CannotRun(error))) => {
@@ -63,7 +62,7 @@ pub fn run(options: &Options, command: &[OsString], inherited: Inherited) -> Res
             &anyhow::anyhow!("writing stopped early, and what came before was kept: {error:#}"),
         );
     }
-    output::conclude(folder, &summary, Some(status), &highlights?)?;
+    output::conclude(folder, &summary, Some(status), &highlights.into_inner())?;
     let failed = written.is_err() || (options.strict && !summary.complete);
     Ok(if failed && status == 0 { OWN_FAILURE } else { status })
 }

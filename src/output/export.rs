@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use tracebus_plugin_api::{Sink, Summary};
 
 use super::{Folder, add_failure};
-use crate::bus::Bus;
+use crate::bus::{Bus, contain};
 use crate::profile::Profile;
 
 pub struct Exports {
@@ -23,12 +23,7 @@ pub fn export(
     let mut running = Vec::new();
     for (index, (name, config)) in profile.exporters.iter().enumerate() {
         let stage = folder.stage(&index.to_string())?;
-        let consumer = crate::bus::contain(|| config.open(&stage)).and_then(|mut exporter| {
-            bus.attach(name, move |feed| {
-                feed.for_each_batch(|catalog, batch| exporter.write(catalog, batch))?;
-                exporter.finish(&feed.catalog)
-            })
-        });
+        let consumer = contain(|| config.open(&stage)).and_then(|exporter| bus.attach(name, exporter));
         running.push((name, stage, consumer));
     }
     let produced = bus.run(produce);

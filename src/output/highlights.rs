@@ -4,12 +4,11 @@ use std::cmp::Reverse;
 use std::fmt;
 use std::hash::Hash;
 
-use anyhow::Result;
 use foldhash::HashMap;
-use tracebus_plugin_api::Value;
 use tracebus_plugin_api::kinds::{GPU_KERNEL, LOCK_CALL};
+use tracebus_plugin_api::{Catalog, Message, NameId, Value};
 
-use crate::bus::Feed;
+use crate::bus::Tap;
 use crate::text;
 
 const SHOWN: usize = 5;
@@ -24,6 +23,12 @@ struct Tally {
 }
 
 struct Tallies<K>(HashMap<K, Tally>);
+
+impl<K> Default for Tallies<K> {
+    fn default() -> Self {
+        Tallies(HashMap::default())
+    }
+}
 
 impl<K: Copy + Ord + Hash> Tallies<K> {
     fn add(&mut self, key: K, duration_ns: u64) {
@@ -43,47 +48,48 @@ impl<K: Copy + Ord + Hash> Tallies<K> {
 
 #[derive(Default)]
 pub struct Highlights {
-    kernels: Vec<(String, Tally)>,
-    locks: Vec<(String, Tally)>,
+    kernels: Tallies<NameId>,
+    kernel_names: HashMap<NameId, String>,
+    /// By pid and address.
+    locks: Tallies<(i64, i64)>,
 }
 
-impl Highlights {
-    pub fn gather(feed: &mut Feed) -> Result<Self> {
-        let (mut kernels, mut locks) = (Tallies(HashMap::default()), Tallies(HashMap::default()));
-        feed.for_each_batch(|catalog, batch| {
-            let kind = catalog.kind(batch.kind);
-            if kind.name == GPU_KERNEL {
-                batch.rows(kind).map(|row| row.event()).for_each(|event| kernels.add(event.name, event.duration_ns));
-            } else if kind.name == LOCK_CALL {
-                let (contended, lock) = (kind.position("contended"), kind.position("lock"));
-                for row in batch.rows(kind).filter(|row| matches!(row.get(contended), Value::Bool(true))) {
-                    let pid = catalog.process_of(row.event().track).map_or(0, |(_, pid)| pid);
-                    locks.add((pid, row.get(lock).integer().unwrap_or(0)), row.event().duration_ns);
-                }
+impl Tap for Highlights {
+    fn take(&mut self, catalog: &Catalog, message: &Message) {
+        let Message::Batch(batch) = message else { return };
+        let kind = catalog.kind(batch.kind);
+        if kind.name == GPU_KERNEL {
+            for event in batch.rows(kind).map(|row| row.event()) {
+                self.kernels.add(event.name, event.duration_ns);
+                self.kernel_names
+                    .entry(event.name)
+                    .or_insert_with(|| text::shortened(catalog.name(event.name), NAME_WIDTH));
             }
-            Ok(())
-        })?;
-        Ok(Highlights {
-            kernels: kernels.largest(SHOWN).map(|(name, tally)| (feed.catalog.name(name).to_owned(), tally)).collect(),
-            locks: locks
-                .largest(SHOWN)
-                .map(|((pid, lock), tally)| (format!("{lock:#x} in process {pid}"), tally))
-                .collect(),
-        })
+        } else if let (LOCK_CALL, Some(contended)) = (kind.name.as_str(), kind.position("contended")) {
+            let lock = kind.position("lock");
+            for row in batch.rows(kind).filter(|row| matches!(row.value(contended), Value::Bool(true))) {
+                let pid = catalog.process_of(row.event().track).map_or(0, |(_, pid)| pid);
+                self.locks.add((pid, row.get(lock).integer().unwrap_or(0)), row.event().duration_ns);
+            }
+        }
     }
 }
 
 impl fmt::Display for Highlights {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        for (title, unit, rows) in
-            [("top kernels", "calls", &self.kernels), ("most contended locks", "waits", &self.locks)]
-        {
+        let kernels: Vec<_> =
+            self.kernels.largest(SHOWN).map(|(name, tally)| (self.kernel_names[&name].clone(), tally)).collect();
+        let locks = self
+            .locks
+            .largest(SHOWN)
+            .map(|((pid, lock), tally)| (format!("{lock:#x} in process {pid}"), tally))
+            .collect();
+        for (title, unit, rows) in [("top kernels", "calls", kernels), ("most contended locks", "waits", locks)] {
             if !rows.is_empty() {
                 write!(f, "\n  {title}:")?;
             }
             for (name, tally) in rows {
-                let (time, name) = (text::duration(tally.total_ns), text::shortened(name, NAME_WIDTH));
-                write!(f, "\n    {time:>9} {:>9} {unit}  {name}", tally.count)?;
+                write!(f, "\n    {:>9} {:>9} {unit}  {name}", text::duration(tally.total_ns), tally.count)?;
             }
         }
         Ok(())

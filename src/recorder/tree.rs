@@ -16,6 +16,7 @@ use crate::text;
 
 /// A process that is not our child is polled for its end: often while young, and at least this often.
 const MAX_CHECK_PERIOD_NS: i64 = 50_000_000;
+const YOUNG_NS: i64 = 100_000_000;
 /// A parent announces a spawned child after the fact, perhaps after that child has come and gone.
 const REMEMBER_ENDED_NS: i64 = 10_000_000_000;
 
@@ -39,7 +40,6 @@ pub struct Tree {
     buffer: Box<[u64; CHUNK_WORDS]>,
     stalled_ns: u64,
     words_last_pass: usize,
-    last_activity_ns: i64,
 }
 
 impl Tree {
@@ -52,7 +52,6 @@ impl Tree {
             buffer: Box::new([0; CHUNK_WORDS]),
             stalled_ns: 0,
             words_last_pass: 0,
-            last_activity_ns: now_ns(),
         }
     }
 
@@ -68,12 +67,15 @@ impl Tree {
         self.process(pid).end_ns.get_or_insert(time_ns);
     }
 
-    /// How long the recorder may sleep before the next pass.
+    /// How long the recorder may sleep before the next pass. Each wake-up can take a processor from the
+    /// program, but chunks that are read soon are reused while they are still in the cache.
     pub fn patience_ms(&self) -> u8 {
-        match self.words_last_pass {
-            words if words >= CHUNK_WORDS => 0,
-            _ if now_ns() - self.last_activity_ns < 100_000_000 => 1,
-            _ => 5,
+        let young = |process: &Process| now_ns() - process.first_seen_ns < YOUNG_NS;
+        match self.words_last_pass / CHUNK_WORDS {
+            64.. => 0,
+            16.. => 1,
+            _ if self.processes.values().next_back().is_some_and(young) => 1,
+            _ => 8,
         }
     }
 
@@ -88,7 +90,6 @@ impl Tree {
             process.end_ns = (!procfs::is_running(pid)).then(now_ns);
         }
         while let Some(letter) = inbox.receive() {
-            self.last_activity_ns = start_ns;
             self.read_letter(letter, context);
         }
         for (pid, process) in self.processes.extract_if(.., |_, it| it.end_ns.is_some()).collect::<Vec<_>>() {
@@ -96,9 +97,6 @@ impl Tree {
         }
         let images = self.processes.values_mut().filter_map(|process| process.image.as_mut());
         self.words_last_pass = images.map(|image| image.drain(&mut self.buffer, context)).sum();
-        if self.words_last_pass > 0 {
-            self.last_activity_ns = start_ns;
-        }
     }
 
     fn read_letter(&mut self, letter: Letter, context: &mut Context) {

@@ -55,8 +55,9 @@ impl Output {
     fn end_block(&mut self, leave_in_flight: usize) -> io::Result<()> {
         let Some(jobs) = &self.jobs else { return self.file.write_all(&self.block).map(|()| self.block.clear()) };
         let (done, result) = bounded(1);
-        let block = std::mem::replace(&mut self.block, Vec::with_capacity(BLOCK_BYTES + 4096));
-        jobs.send((block, done)).map_err(io::Error::other)?;
+        // A copy, so that packets are always built in memory that no other core has read.
+        jobs.send((self.block.clone(), done)).map_err(io::Error::other)?;
+        self.block.clear();
         self.in_flight.push_back(result);
         for result in self.in_flight.drain(..self.in_flight.len().saturating_sub(leave_in_flight)) {
             self.file.write_all(&result.recv().map_err(io::Error::other)??)?;
@@ -69,12 +70,6 @@ impl Output {
 fn compress(block: &[u8], compression: Compression) -> io::Result<Vec<u8>> {
     let (field, bytes) = if compression == Compression::Zstd {
         (packet::ZSTD_PACKETS, zstd::bulk::compress(block, 1)?)
-    } else if std::env::var_os("LD").is_some() {
-        let mut c = libdeflater::Compressor::new(libdeflater::CompressionLvl::new(1).unwrap());
-        let mut out = vec![0; c.zlib_compress_bound(block.len())];
-        let n = c.zlib_compress(block, &mut out).unwrap();
-        out.truncate(n);
-        (packet::DEFLATE_PACKETS, out)
     } else {
         let mut encoder =
             flate2::write::ZlibEncoder::new(Vec::with_capacity(block.len() / 2), flate2::Compression::fast());

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use tracebus_plugin_api::kinds::GPU_KERNEL;
-use tracebus_plugin_api::{Batch, Catalog, Event, Field, Kind, KindId, NameId, Row, Shape, TrackId, Type, Value};
+use tracebus_plugin_api::{Batch, Catalog, Event, Kind, KindId, NameId, Row, Shape, TrackId, Type, Value};
 
 use super::places::{Owner, Places};
 use super::rows::Rows;
@@ -31,7 +31,6 @@ const EMPTY_STRING_ID: i64 = 1;
 pub struct Tables {
     string: Rows,
     event: Rows,
-    arg: Rows,
     region: Rows,
     track: Rows,
     sample: Rows,
@@ -48,7 +47,6 @@ impl Tables {
         Tables {
             string: rocpd("string", "id, string"),
             event: rocpd("event", "category_id, stack_id, parent_stack_id, correlation_id, extdata"),
-            arg: rocpd("arg", "event_id, position, type, name, value"),
             region: rocpd("region", r#"nid, pid, tid, start, "end", name_id, event_id"#),
             track: rocpd("track", "id, nid, pid, tid, name_id"),
             sample: rocpd("sample", "track_id, timestamp, event_id"),
@@ -69,8 +67,8 @@ impl Tables {
     }
 
     pub fn take(&mut self) -> Vec<Rows> {
-        let Tables { string, event, arg, region, track, sample, counter, reading, symbol, dispatch, row } = self;
-        let all = [string, event, arg, region, track, sample, counter, reading, symbol, dispatch, row];
+        let Tables { string, event, region, track, sample, counter, reading, symbol, dispatch, row } = self;
+        let all = [string, event, region, track, sample, counter, reading, symbol, dispatch, row];
         all.into_iter().filter_map(Rows::take).collect()
     }
 }
@@ -92,11 +90,11 @@ pub struct Events {
 }
 
 /// How the fields of a batch are stored.
-struct Layout<'a> {
+struct Layout {
     category: i64,
     flow: Option<usize>,
-    /// Fields without a column of their own: position, field, and `"name":` as JSON.
-    loose: Vec<(usize, &'a Field, String)>,
+    /// Fields without a column of their own: position, and `"name":` as JSON.
+    loose: Vec<(usize, String)>,
 }
 
 impl Events {
@@ -133,7 +131,7 @@ impl Events {
         let layout = Layout {
             category: self.string(&kind.name),
             flow: kind.fields.iter().position(|field| matches!(field.ty, Type::FlowOut | Type::FlowIn)),
-            loose: loose.map(|(at, field)| (at, field, format!("{}:", json_string(&field.name)))).collect(),
+            loose: loose.map(|(at, field)| (at, format!("{}:", json_string(&field.name)))).collect(),
         };
         for row in batch.rows(kind) {
             let event = row.event();
@@ -141,7 +139,7 @@ impl Events {
             self.event(catalog, &layout, row);
             match (kind.shape, &kernel_fields) {
                 (_, Some(fields)) => self.kernel(catalog, owner, event, fields.map(|position| row.get(position))),
-                (Shape::Slice, _) => self.region(catalog, owner, &layout, row),
+                (Shape::Slice, _) => self.region(catalog, owner, event),
                 (Shape::Row, _) => {
                     let track = self.track(catalog, owner, event);
                     self.tables.row.integers([self.events, track]).optional(event.timed.then_some(event.start_ns));
@@ -172,7 +170,7 @@ impl Events {
         };
         self.tables.event.integers([layout.category, stack, parent, 0]).text_from(|json| {
             json.push('{');
-            for (position, _, key) in &layout.loose {
+            for (position, key) in &layout.loose {
                 let value = row.value(*position);
                 if value != Value::Absent {
                     json.push_str(key);
@@ -190,8 +188,7 @@ impl Events {
     }
 
     #[inline]
-    fn region(&mut self, catalog: &Catalog, owner: Owner, layout: &Layout, row: Row) {
-        let event = row.event();
+    fn region(&mut self, catalog: &Catalog, owner: Owner, event: Event) {
         let (thread, name) = (self.places.thread(catalog, event.track), self.name(catalog, event.name));
         self.tables.region.integers([
             owner.node,
@@ -202,13 +199,6 @@ impl Events {
             name,
             self.events,
         ]);
-        for &(position, field, _) in &layout.loose {
-            let value = row.value(position);
-            if !matches!(value, Value::Absent | Value::FlowOut(_) | Value::FlowIn(_)) {
-                self.tables.arg.integers([self.events, position as i64]).text(c_type(field.ty)).text(&field.name);
-                self.tables.arg.text_from(|text| value.write_to(catalog, text));
-            }
-        }
     }
 
     fn kernel(&mut self, catalog: &Catalog, owner: Owner, event: Event, values: [Value; KERNEL_FIELDS.len()]) {
@@ -273,17 +263,6 @@ impl Events {
             self.tables.string.integers([next]).text(text);
             next
         })
-    }
-}
-
-fn c_type(ty: Type) -> &'static str {
-    match ty {
-        Type::Int => "int64_t",
-        Type::Uint | Type::FlowOut | Type::FlowIn => "uint64_t",
-        Type::Address => "void*",
-        Type::Float => "double",
-        Type::Bool => "bool",
-        Type::Name | Type::Text | Type::Stack => "const char*",
     }
 }
 

@@ -101,6 +101,10 @@ impl Thread {
         // SAFETY: the caller checked that there is an open chunk with room for the record.
         unsafe {
             let record = self.chunk.get().add(self.used_words.get());
+            // The recorder's core has these lines from their last use, and the program's next atomic
+            // instruction would wait for our stores to win them back.
+            #[cfg(target_arch = "x86_64")]
+            std::arch::asm!("prefetchw [{} + 768]", in(reg) record, options(nostack, preserves_flags, readonly));
             record.write(head.word(body.len()));
             ptr::copy_nonoverlapping(body.as_ptr(), record.add(1), body.len());
             self.descriptor.get().unwrap_unchecked().committed_words.store(used as u32, Release);

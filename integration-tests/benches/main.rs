@@ -1,0 +1,31 @@
+//! tracebus beside its peers, in one run. `cargo bench -- NAME...` runs the groups named.
+
+mod exports;
+mod measure;
+mod recording;
+#[path = "../support/mod.rs"]
+mod support;
+
+use measure::Bench;
+
+type Group = fn(&mut Bench);
+
+const GROUPS: [(&str, Group); 7] = [
+    ("locks", recording::locks),
+    ("delivery", recording::delivery),
+    ("opencl", recording::opencl),
+    ("perfetto", exports::perfetto),
+    ("sqlite", exports::sqlite),
+    ("csv", exports::csv),
+    ("memory", recording::memory),
+];
+
+fn main() {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let mut bench = Bench::start();
+    for (name, run) in GROUPS {
+        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
+            run(&mut bench);
+        }
+    }
+}

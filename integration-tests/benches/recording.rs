@@ -1,0 +1,74 @@
+//! What recording costs the program, and how soon the trace is there.
+
+use std::fs::File;
+use std::process::Command;
+
+use crate::measure::{Bench, Target, medians, medians_of, peak_megabytes, seconds};
+use crate::support::{output_of, workload};
+
+/// The figure that a workload prints.
+fn figure(command: &mut Command) -> f64 {
+    output_of(command).trim().parse().unwrap()
+}
+
+fn uftrace(bench: &Bench) -> Command {
+    let mut command = Command::new("uftrace");
+    command.args(["record", "--force", "--no-event", "-d"]).arg(bench.fresh("uftrace"));
+    command
+}
+
+pub fn locks(bench: &mut Bench) {
+    let program = [&workload("locks"), "private", "1", "5000000"];
+    let [native, peer, all, contended] = medians([
+        &|| figure(Command::new(program[0]).args(&program[1..])),
+        &|| figure(uftrace(bench).args(program)),
+        &|| figure(bench.tracebus("record", "--profile locks --format none --").args(program)),
+        &|| figure(bench.tracebus("record", "--format none --").args(program)),
+    ]);
+    let (what, peer_text) = ("added per lock and unlock, mode all", format!("uftrace, {:.0} ns", peer - native));
+    bench.report(what, &peer_text, all - native, "ns", Target::AtMost((peer - native) / 3.0));
+    bench.report("added per uncontended pair, mode contended", "", contended - native, "ns", Target::AtMost(5.0));
+}
+
+pub fn delivery(bench: &mut Bench) {
+    let program = [&workload("locks"), "private", "1", "1000000"];
+    let [peer, ours] = medians([
+        &|| {
+            let (mut record, mut dump) = (uftrace(bench), Command::new("uftrace"));
+            dump.args(["dump", "--chrome", "-d"]).arg(bench.path("uftrace"));
+            dump.stdout(File::create(bench.fresh("uftrace.json")).unwrap());
+            seconds(|| [record.args(program), &mut dump].map(output_of))
+        },
+        &|| {
+            let mut record = bench.tracebus("record", "--profile locks --");
+            seconds(|| output_of(record.args(program)))
+        },
+    ]);
+    let peer_text = format!("uftrace record and dump, {peer:.2} s");
+    bench.report("1 M pairs, from start to Perfetto file", &peer_text, ours, "s", Target::AtMost(peer / 4.0));
+}
+
+pub fn opencl(bench: &mut Bench) {
+    let program = [&workload("opencl"), "many", "100000"];
+    let [native, ours] = medians_of(
+        15,
+        [&|| figure(Command::new(program[0]).args(&program[1..])), &|| {
+            figure(bench.tracebus("record", "--profile gpu --format none --").args(program))
+        }],
+    );
+    let untraced = format!("(untraced: {:.2} us)", native / 1e3);
+    bench.report("added per OpenCL dispatch", &untraced, (ours - native) / 1e3, "us", Target::AtMost(0.5));
+}
+
+/// Needs 40 GB of disk.
+pub fn memory(bench: &mut Bench) {
+    let mut record = bench.tracebus("record", "--profile locks --format perfetto,sqlite,csv --");
+    let peak = peak_megabytes(record.args([&workload("locks"), "private", "2", "16666667"]));
+    bench.report(
+        "peak memory, 100 M events recorded and exported to all formats",
+        "",
+        peak,
+        "MB",
+        Target::AtMost(256.0),
+    );
+}

@@ -1,0 +1,60 @@
+//! What the end-to-end tests and the benchmarks share.
+
+#![allow(dead_code, reason = "the tests and the benchmarks each use a part")]
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+
+use tracebus::bus::Bus;
+use tracebus::capture;
+use tracebus_plugin_api::Sink;
+
+pub const TRACEBUS: &str = env!("CARGO_BIN_EXE_tracebus");
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Runs a command that must succeed, and returns its standard output.
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    assert!(output.status.success(), "{command:?} ended with {}\n{stdout}\n{stderr}", output.status);
+    stdout
+}
+
+/// Compiles `workloads/<source>.c` into a file called `name`, once in each run.
+pub fn compile(source: &str, name: &str, flags: &[&str]) -> PathBuf {
+    static BUILT: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("workloads");
+    let (path, mut built) = (folder.join(name), BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner()));
+    if !built.contains(&path) {
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        // Another test process may be running the last build.
+        let fresh = folder.join(format!("building-{}", std::process::id()));
+        let source = repository().join(format!("integration-tests/workloads/{source}.c"));
+        output_of(Command::new("cc").args(["-O2", "-Wall", "-pthread"]).arg(source).arg("-o").arg(&fresh).args(flags));
+        std::fs::rename(fresh, &path).unwrap();
+        built.push(path.clone());
+    }
+    path
+}
+
+pub fn workload(name: &str) -> String {
+    let flags: &[&str] = if name == "opencl" { &["-lOpenCL"] } else { &[] };
+    compile(name, name, flags).to_str().unwrap().to_owned()
+}
+
+/// Writes a capture of whatever `produce` emits.
+pub fn write_capture(path: &Path, produce: impl FnOnce(&mut Sink)) {
+    let mut bus = Bus::default();
+    let writer = bus.tap(capture::Writer::start(File::create(path).unwrap()).unwrap());
+    let produced = bus.run(|sink| {
+        sink.introduce("test");
+        produce(sink);
+        Ok(())
+    });
+    produced.and(writer.into_inner().finish()).unwrap();
+}
