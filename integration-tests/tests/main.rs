@@ -1,1 +1,21 @@
+//! End-to-end tests: the real binary on real programs, with outputs checked by independent readers.
+//!
+//! Ignored tests need what `scripts/test.sh` installs; those with `samples` in their path also need the
+//! folder that `TRACEBUS_SAMPLES` names.
 
+mod harness;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod capture;
+mod command_line;
+mod cuda;
+mod exporters;
+mod locks;
+mod opencl;
+mod perfetto;
+mod processes;
+mod profiles;
+mod rocpd;
+mod survival;
+mod validate;

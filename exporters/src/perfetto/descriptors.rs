@@ -48,17 +48,19 @@ pub fn write_all<'a>(
     output: &mut Output,
 ) -> io::Result<()> {
     let several_hosts = catalog.tracks().filter(|(_, track)| matches!(track.role, Role::Host { .. })).count() > 1;
+    let process_label = |process: TrackId| {
+        let track = catalog.track(process);
+        match track.parent.filter(|_| several_hosts) {
+            Some(host) => format!("{}: {}", host_label(catalog, host), track.name),
+            None => track.name.clone(),
+        }
+    };
     let (mut pids, mut tids, mut written_pids) = (UniqueIds::default(), UniqueIds::default(), HashMap::default());
     for (id, item) in catalog.tracks() {
         write(output, Uuid::lane(id, 0), |out| match (&item.role, catalog.process_of(id)) {
             (Role::Process { pid, command, .. }, _) => out.message(track::PROCESS, |out| {
                 out.uint(track::PID, *written_pids.entry(id).or_insert(pids.claim(*pid)) as u64);
-                match item.parent.filter(|_| several_hosts) {
-                    Some(host) => {
-                        out.bytes(track::PROCESS_NAME, format!("{}: {}", host_label(catalog, host), item.name))
-                    }
-                    None => out.bytes(track::PROCESS_NAME, &item.name),
-                }
+                out.bytes(track::PROCESS_NAME, process_label(id));
                 if !command.is_empty() {
                     out.bytes(track::COMMAND_LINE, command);
                 }
@@ -71,6 +73,10 @@ pub fn write_all<'a>(
                     out.bytes(track::THREAD_NAME, &item.name);
                 }
             }),
+            // Inside its process the UI would list a device below every idle thread; at the root it comes first.
+            (Role::Device { .. }, Some((process, pid))) => {
+                place(out, None, &format!("{} of {} {pid}", item.name, process_label(process)));
+            }
             (Role::Host { .. }, _) => place(out, None, &host_label(catalog, id)),
             _ => place(out, item.parent, &item.name),
         })?;

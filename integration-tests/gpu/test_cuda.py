@@ -1,0 +1,109 @@
+"""Needs an NVIDIA GPU, nvcc, PyTorch, pytest, and TRACEBUS and TRACE_PROCESSOR set to the two programs."""
+
+import csv
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+TRACEBUS = os.environ["TRACEBUS"]
+
+UNDER_TORCH_PROFILER = """
+import runpy, sys, torch
+trace, sys.argv = sys.argv[1], sys.argv[2:]
+with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+    runpy.run_path(sys.argv[0], run_name="__main__")
+profiler.export_chrome_trace(trace)
+"""
+
+
+class Recording:
+    def __init__(self, folder, *command, options=("--profile", "gpu")):
+        self.folder = folder / "out"
+        arguments = [TRACEBUS, "record", *options, "--format", "perfetto,sqlite,csv", "-o", self.folder, "--"]
+        self.status = subprocess.run([*arguments, *map(str, command)], check=False, timeout=240).returncode
+        self.summary = json.loads((self.folder / "summary.json").read_text())
+
+    def sql(self, query):
+        return sqlite3.connect(self.folder / "trace.db").execute(query).fetchall()
+
+    def perfetto(self, query):
+        shell = [os.environ["TRACE_PROCESSOR"], "-Q", query, self.folder / "trace.pftrace"]
+        lines = subprocess.run(shell, capture_output=True, text=True, check=True).stdout.split()
+        return [int(value) for value in lines[-1].split(",")]
+
+    def kernels(self):
+        """Their number, after checking that the formats agree and that each follows its launch."""
+        (count,) = self.sql("SELECT count(*) FROM kernels")[0]
+        linked = self.perfetto(
+            "SELECT count(*), sum(k.ts >= source.ts) FROM slice k LEFT JOIN flow ON flow.slice_in = k.id "
+            "LEFT JOIN slice source ON source.id = flow.slice_out WHERE k.category = 'gpu.kernel'"
+        )
+        assert linked == [count, count]
+        joined = "SELECT count(*) FROM kernels k JOIN regions r ON r.stack_id = k.stack_id AND r.tid = k.tid"
+        assert self.sql(f"{joined} WHERE r.category = 'gpu.api' AND r.start <= k.start") == [(count,)]
+        with open(self.folder / "csv/kernel_trace.csv") as file:
+            assert len(list(csv.DictReader(file))) == count
+        assert self.perfetto("SELECT count(*) FROM stats WHERE value > 0 AND severity = 'error'") == [0]
+        return count
+
+
+@pytest.fixture(scope="session")
+def launches(tmp_path_factory):
+    program = tmp_path_factory.mktemp("build") / "launches"
+    subprocess.run(["nvcc", "-arch=native", HERE / "launches.cu", "-o", program], check=True)
+    return program
+
+
+def test_pytorch_gives_the_kernels_that_torch_profiler_counts(tmp_path):
+    script = [HERE / "train.py", "20"]
+    subprocess.run([sys.executable, "-c", UNDER_TORCH_PROFILER, tmp_path / "peer.json", *script], check=True)
+    events = json.loads((tmp_path / "peer.json").read_text())["traceEvents"]
+    theirs = Counter(event["name"] for event in events if event.get("cat") == "kernel")
+    run = Recording(tmp_path, sys.executable, *script)
+    assert run.summary["complete"]
+    assert run.kernels() == theirs.total()
+    ours = dict(run.sql("SELECT name, total_calls FROM top_kernels"))
+    assert sorted(ours.values()) == sorted(theirs.values())
+    assert [name for name in ours if name.startswith("_Z")] == []
+
+
+def test_two_dispatches_pass_amds_rules(tmp_path, launches):
+    run = Recording(tmp_path, launches, "two")
+    rules = Path(os.environ["TRACEBUS_SAMPLES"]) / "rules/two-dispatches-rules.json"
+    subprocess.run([TRACEBUS, "validate", run.folder / "trace.db", "--rules", rules], check=True)
+    assert run.kernels() == 2
+    assert run.sql("SELECT count(DISTINCT tid), grid_x, workgroup_x FROM kernels") == [(2, 512, 256)]
+
+
+def test_an_exit_right_after_the_launches_loses_none(tmp_path, launches):
+    run = Recording(tmp_path, launches, "exit", 400)
+    assert (run.summary["complete"], run.kernels()) == (True, 400)
+
+
+def test_a_graph_gives_each_kernel_of_each_replay(tmp_path, launches):
+    run = Recording(tmp_path, launches, "graph")
+    assert (run.summary["complete"], run.kernels()) == (True, 512)
+
+
+def test_after_sigkill_every_launch_is_written_or_counted(tmp_path, launches):
+    run = Recording(tmp_path, launches, "kill", 2000)
+    assert (run.status, run.summary["complete"]) == (137, False)
+    assert run.kernels() + run.summary["collectors"]["gpu-dispatch"]["dropped"] == 2000
+    ((lost_ns,),) = run.sql('SELECT (SELECT max("end") FROM kind_gpu_api) - (SELECT max("end") FROM kernels)')
+    assert lost_ns < 200e6
+
+
+def test_the_tools_threads_stay_out_of_the_trace(tmp_path, launches):
+    def threads(name, *options):
+        (tmp_path / name).mkdir()
+        return len(Recording(tmp_path / name, launches, "two", options=options).sql("SELECT * FROM kind_thread"))
+
+    without = threads("without", "--profile", "locks")
+    assert threads("with", "--profile", "locks", "--set", "collectors.gpu-dispatch.enabled=true") == without
