@@ -28,12 +28,13 @@ fn main() -> Result<()> {
         println!("cargo::rustc-env=AGENT_{variant}={}", path.display());
         println!("cargo::rustc-env=AGENT_{variant}_CHECKSUM={:08x}{:x}", crc32fast::hash(&library), library.len());
     }
-    println!("cargo::rerun-if-changed={}/src", env::var("DEP_TRACEBUS_AGENT_DIR")?);
     Ok(())
 }
 
 fn generate_package(package: &Path, target: &str) -> Result<()> {
-    let agent = env::var("DEP_TRACEBUS_AGENT_DIR")?;
+    let (agent, abi) = (env::var("DEP_TRACEBUS_AGENT_DIR")?, env::var("DEP_TRACEBUS_ABI_DIR")?);
+    [&agent, &abi].iter().for_each(|folder| println!("cargo::rerun-if-changed={folder}/src"));
+    // Once packaged, the agent asks the registry for its sibling, which an offline build cannot.
     let manifest = format!(
         r#"
         [package]
@@ -47,6 +48,8 @@ fn generate_package(package: &Path, target: &str) -> Result<()> {
         locks = []
         [dependencies]
         tracebus-agent = {{ path = {agent:?} }}
+        [patch.crates-io]
+        tracebus-abi = {{ path = {abi:?} }}
         [profile.release]
         lto = "fat"
         codegen-units = 1

@@ -1,13 +1,11 @@
 //! One sink, fanned out to exporters that each have a thread and a bounded queue, and to taps.
 
-use std::any::Any;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow};
 use crossbeam_channel::{Sender, bounded};
-use tracebus_plugin_api::{Catalog, Exporter, Message, Sink};
+use tracebus_plugin_api::{Catalog, Exporter, Message, Sink, contain};
 
 /// Messages that an exporter may fall behind by, before the sink waits for it.
 const QUEUE_LENGTH: usize = 16;
@@ -38,7 +36,7 @@ pub struct Running(JoinHandle<Result<()>>);
 
 impl Running {
     pub fn join(self) -> Result<()> {
-        self.0.join().map_err(panic_error)?
+        self.0.join().map_err(|_| anyhow!("its thread panicked"))?
     }
 }
 
@@ -63,7 +61,7 @@ impl Bus {
             }
             exporter.finish(&catalog)
         };
-        Ok(Running(thread::Builder::new().name(name.replace('\0', "")).spawn(run)?))
+        Ok(Running(thread::Builder::new().name(name.replace('\0', "")).spawn(|| contain(run))?))
     }
 
     /// Runs `produce`, and returns its result with the final catalog. If it fails, so do the exporters.
@@ -81,14 +79,4 @@ impl Bus {
         self.queues.iter().for_each(|queue| _ = queue.send(None));
         Ok((result, sink.into_catalog()))
     }
-}
-
-/// Runs a plugin's code, and turns its panic into an error.
-pub fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).map_err(panic_error)?
-}
-
-fn panic_error(panic: Box<dyn Any + Send>) -> anyhow::Error {
-    let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
-    anyhow!("it panicked: {}", text.unwrap_or("no message"))
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::commands::{self, record::OWN_FAILURE};
 use crate::{sys, text};
@@ -36,7 +36,12 @@ enum Command {
         options: Options,
     },
     /// Show plugins with their settings, and the built-in profiles
-    List { topic: Option<Topic> },
+    List {
+        topic: Option<Topic>,
+        /// Include the plugins that this profile loads
+        #[arg(long, default_value = "default", value_name = "NAME|FILE")]
+        profile: String,
+    },
     /// Check a rocpd database against rule files
     Validate {
         /// A database, or an output folder that holds trace.db
@@ -46,6 +51,8 @@ enum Command {
         #[arg(long, short, required = true, num_args = 1.., value_name = "FILE")]
         rules: Vec<PathBuf>,
     },
+    /// Print a script that completes the command line in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// What `record` and `convert` share.
@@ -74,8 +81,11 @@ pub struct Options {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Topic {
     Collectors,
+    Sources,
     Exporters,
     Profiles,
+    /// The JSON Schema of profiles
+    Schema,
 }
 
 /// Runs the command line of this process.
@@ -93,11 +103,18 @@ pub fn main() -> ExitCode {
     let status = match cli.command {
         Command::Record { options, command } => commands::record::run(&options, &command, inherited),
         Command::Convert { inputs, options } => commands::convert::run(&options, &inputs),
-        Command::List { topic } => commands::list::run(topic),
+        Command::List { topic, profile } => commands::list::run(topic, &profile),
+        Command::Completions { shell } => completions(shell),
         Command::Validate { database, rules } => commands::validate::run(&database, &rules),
     };
     ExitCode::from(status.unwrap_or_else(|error| {
         text::tell(&format!("error: {error:#}"));
         if recording { OWN_FAILURE } else { 1 }
     }))
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "tracebus", &mut script);
+    text::print(&String::from_utf8(script)?).map(|()| 0)
 }

@@ -6,6 +6,8 @@ pub mod bus;
 pub mod capture;
 mod cli;
 mod commands;
+mod input;
+mod loaded;
 mod output;
 mod profile;
 mod recorder;

@@ -8,21 +8,20 @@ use tracebus_agent::protocol::{channel, records, variables};
 use tracebus_plugin_api::kinds::{LOCK_CALL, LOCK_HELD};
 use tracebus_plugin_api::{
     Collector, CollectorConfig, Event, Kind, KindId, Launch, NameId, Notice, Plugin, Result, Role, Run, Shape, Sink,
-    Stream, Track, TrackId, Type, Value, register,
+    Stream, Track, TrackId, Type, Value, register, settings,
 };
 
-/// Calls on pthread mutexes, and the intervals for which each was held.
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-struct Settings {
-    /// Which calls to record: those that had to wait, or all.
-    mode: Mode,
+settings! {
+    /// Calls on pthread mutexes, and the intervals for which each was held.
+    struct Settings {
+        /// Which calls to record: those that had to wait, or all.
+        mode: Mode = Mode::Contended,
+    }
 }
 
-#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Mode {
-    #[default]
     Contended,
     All,
 }

@@ -1,19 +1,17 @@
 //! The `threads` collector.
 
 use foldhash::HashMap;
-use schemars::JsonSchema;
-use serde::Deserialize;
 use tracebus_agent::protocol::threads::{START, unpack_name};
 use tracebus_agent::protocol::{channel, records};
 use tracebus_plugin_api::{
     Collector, CollectorConfig, Event, Kind, KindId, Launch, NameId, Notice, Plugin, Result, Run, Shape, Sink, Stream,
-    TrackId, register,
+    TrackId, register, settings,
 };
 
-/// The lifetime and name of every thread in the process tree.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Settings {}
+settings! {
+    /// The lifetime and name of every thread in the process tree.
+    struct Settings {}
+}
 
 register!(Plugin::collector::<Settings>("threads"));
 

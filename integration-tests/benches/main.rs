@@ -10,10 +10,11 @@ use measure::Bench;
 
 type Group = fn(&mut Bench);
 
-const GROUPS: [(&str, Group); 7] = [
+const GROUPS: [(&str, Group); 8] = [
     ("locks", recording::locks),
     ("delivery", recording::delivery),
     ("opencl", recording::opencl),
+    ("plugin", recording::plugin),
     ("perfetto", exports::perfetto),
     ("sqlite", exports::sqlite),
     ("csv", exports::csv),

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::process::Command;
 
 use crate::measure::{Bench, Target, medians, medians_of, peak_megabytes, seconds};
-use crate::support::{output_of, workload};
+use crate::support::{c_plugin, cargo, output_of, repository, workload};
 
 /// The figure that a workload prints.
 fn figure(command: &mut Command) -> f64 {
@@ -58,6 +58,31 @@ pub fn opencl(bench: &mut Bench) {
     );
     let untraced = format!("(untraced: {:.2} us)", native / 1e3);
     bench.report("added per OpenCL dispatch", &untraced, (ours - native) / 1e3, "us", Target::AtMost(0.5));
+}
+
+pub fn plugin(bench: &mut Bench) {
+    const SLICES: &str = "5000000";
+    let (peer, target) =
+        (repository().join("integration-tests/benches/perfetto-sdk"), concat!(env!("CARGO_TARGET_TMPDIR"), "/peer"));
+    output_of(cargo(&peer).args(["build", "--release", "--locked", "--target-dir", target]));
+    let profile = format!(
+        "plugins = [{:?}]\n[collectors.inventor]\nthreads = 1\nslices = {SLICES}",
+        c_plugin("TRACEBUS_IN_PROGRAM")
+    );
+    std::fs::write(bench.path("plugin.toml"), profile).unwrap();
+    let [peer, ours] =
+        medians([&|| figure(Command::new(format!("{target}/release/perfetto-sdk-peer")).arg(SLICES)), &|| {
+            figure(
+                bench.tracebus("record", "--format none --profile").arg(bench.path("plugin.toml")).args(["--", "true"]),
+            )
+        }]);
+    bench.report(
+        "a slice from a plugin in the program",
+        &format!("perfetto-sdk, {peer:.0} ns"),
+        ours,
+        "ns",
+        Target::AtMost(peer / 5.0),
+    );
 }
 
 /// Needs 40 GB of disk.

@@ -58,3 +58,24 @@ pub fn write_capture(path: &Path, produce: impl FnOnce(&mut Sink)) {
     });
     produced.and(writer.into_inner().finish()).unwrap();
 }
+
+/// `workloads/plugin.c`, for `TRACEBUS_IN_RECORDER` or `TRACEBUS_IN_PROGRAM`.
+pub fn c_plugin(place: &str) -> String {
+    compile("plugin", &format!("{place}.so"), &["-shared", "-fPIC", &format!("-DPLACE={place}")])
+        .to_str()
+        .unwrap()
+        .to_owned()
+}
+
+/// A cargo that is not confused by the one that runs the tests.
+pub fn cargo(folder: &Path) -> Command {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(folder);
+    let of_this_package = ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR", "AGENT_"];
+    for (name, _) in std::env::vars_os() {
+        if of_this_package.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+}

@@ -1,6 +1,7 @@
 //! Plugins that produce events while a program runs.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use crate::{ClockMap, Result, Sink, TrackId};
 
@@ -44,6 +45,8 @@ pub struct Launch {
     pub host: TrackId,
     /// Variables to set in the program's environment.
     pub environment: Vec<(String, OsString)>,
+    /// Libraries to preload into the program, after the agent.
+    pub preload: Vec<PathBuf>,
     /// Variables that must name the agent library, for runtimes that load tools themselves.
     pub agent_variables: Vec<AgentVariable>,
     /// Whether the agent must export the pthread lock functions.
@@ -62,7 +65,14 @@ pub struct AgentVariable {
 
 impl Launch {
     pub fn new(host: TrackId) -> Self {
-        Launch { host, environment: Vec::new(), agent_variables: Vec::new(), intercept_locks: false, channel: None }
+        Launch {
+            host,
+            environment: Vec::new(),
+            preload: Vec::new(),
+            agent_variables: Vec::new(),
+            intercept_locks: false,
+            channel: None,
+        }
     }
 }
 

@@ -18,6 +18,11 @@ pub enum Shape {
     Row,
 }
 
+impl Shape {
+    /// In the order of their numbers in the C interface.
+    pub const ALL: [Shape; 5] = [Shape::Slice, Shape::Instant, Shape::Counter, Shape::Sample, Shape::Row];
+}
+
 /// What a field holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -40,6 +45,12 @@ pub enum Type {
 }
 
 impl Type {
+    /// In the order of their numbers in the C interface.
+    pub const ALL: [Type; 10] = {
+        use Type::*;
+        [Int, Uint, Address, Float, Bool, Name, Text, Stack, FlowOut, FlowIn]
+    };
+
     /// Whether the field of a counter is a series.
     pub fn is_numeric(self) -> bool {
         matches!(self, Type::Int | Type::Uint | Type::Float)

@@ -1,27 +1,29 @@
 //! How plugins make themselves known.
 
-use std::borrow::Cow;
-use std::fmt;
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
-use crate::{CollectorConfig, ExporterConfig};
+use crate::{CollectorConfig, ExporterConfig, ProgramCollector, Result, SettingsError, Source, schema_of};
 
 /// The part that a plugin plays; also the table of a profile that it is configured in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
     Collector,
+    Source,
     Exporter,
 }
 
 impl Part {
-    pub const ALL: [Part; 2] = [Part::Collector, Part::Exporter];
+    pub const ALL: [Part; 3] = [Part::Collector, Part::Source, Part::Exporter];
 
     pub fn table(self) -> &'static str {
         match self {
             Part::Collector => "collectors",
+            Part::Source => "sources",
             Part::Exporter => "exporters",
         }
     }
@@ -30,47 +32,23 @@ impl Part {
 /// A plugin with its settings filled in.
 pub enum Configured {
     Collector(Box<dyn CollectorConfig>),
+    InProgram(Box<dyn ProgramCollector>),
+    Source(Box<dyn Source>),
     Exporter(Box<dyn ExporterConfig>),
 }
 
-/// Why a table of settings was refused.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct SettingsError {
-    /// The keys that lead to the fault, from which the host finds the file and line.
-    pub path: Vec<String>,
-    pub message: String,
-}
-
-impl SettingsError {
-    /// Reads settings, keeping the path of the first fault.
-    pub fn parse<T: DeserializeOwned>(settings: &Json) -> Result<T, SettingsError> {
-        serde_path_to_error::deserialize(settings).map_err(|error| SettingsError {
-            path: error.path().iter().map(|key| key.to_string().trim_matches(['[', ']']).to_owned()).collect(),
-            message: error.into_inner().to_string(),
-        })
-    }
-}
-
-impl fmt::Display for SettingsError {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}: {}", self.path.join("."), self.message)
-    }
-}
-
-impl std::error::Error for SettingsError {}
-
-/// A plugin's entry in the registry. Its settings struct is the plugin: listings, errors and the profile
-/// schema all derive from that type and its doc comments.
+/// A plugin's entry in the registry. Its [`settings!`](crate::settings) struct is the plugin: listings, errors
+/// and the profile schema all derive from that type.
 ///
 /// ```
 /// use tracebus_plugin_api::*;
 ///
-/// /// Says hello.
-/// #[derive(Default, serde::Deserialize, schemars::JsonSchema)]
-/// #[serde(default, deny_unknown_fields)]
-/// struct Hello {
-///     /// Whom to greet.
-///     name: String,
+/// settings! {
+///     /// Says hello.
+///     struct Hello {
+///         /// Whom to greet.
+///         name: String = "world".into(),
+///     }
 /// }
 ///
 /// struct Idle;
@@ -89,42 +67,50 @@ impl std::error::Error for SettingsError {}
 ///     assert!(Plugin::registered().any(|plugin| plugin.name == "hello"));
 /// }
 /// ```
-#[derive(Clone)]
 pub struct Plugin {
-    pub name: Cow<'static, str>,
+    pub name: &'static str,
     pub part: Part,
+    pub(crate) in_program: bool,
     schema: fn() -> Json,
     configure: fn(&Json) -> Result<Configured, SettingsError>,
 }
 
 inventory::collect!(Plugin);
 
+macro_rules! constructor {
+    ($(#[$doc:meta])* $function:ident, $bound:ident, $part:ident, $variant:ident, $in_program:literal) => {
+        $(#[$doc])*
+        pub const fn $function<S: $bound + DeserializeOwned + JsonSchema + 'static>(name: &'static str) -> Self {
+            Plugin {
+                name,
+                part: Part::$part,
+                in_program: $in_program,
+                schema: schema_of::<S>,
+                configure: |settings| Ok(Configured::$variant(Box::new(SettingsError::parse::<S>(settings)?))),
+            }
+        }
+    };
+}
+
 impl Plugin {
-    pub const fn collector<C>(name: &'static str) -> Self
-    where
-        C: CollectorConfig + DeserializeOwned + JsonSchema + 'static,
-    {
-        Plugin {
-            name: Cow::Borrowed(name),
-            part: Part::Collector,
-            schema: schema_of::<C>,
-            configure: |settings| Ok(Configured::Collector(Box::new(SettingsError::parse::<C>(settings)?))),
-        }
-    }
+    constructor!(
+        /// A collector that runs in the recorder.
+        collector, CollectorConfig, Collector, Collector, false
+    );
+    constructor!(
+        /// A collector that runs inside the program.
+        in_program, ProgramCollector, Collector, InProgram, true
+    );
+    constructor!(
+        /// A reader of files for `tracebus convert`.
+        source, Source, Source, Source, false
+    );
+    constructor!(
+        /// A writer of files; its name goes in `--format`.
+        exporter, ExporterConfig, Exporter, Exporter, false
+    );
 
-    pub const fn exporter<C>(name: &'static str) -> Self
-    where
-        C: ExporterConfig + DeserializeOwned + JsonSchema + 'static,
-    {
-        Plugin {
-            name: Cow::Borrowed(name),
-            part: Part::Exporter,
-            schema: schema_of::<C>,
-            configure: |settings| Ok(Configured::Exporter(Box::new(SettingsError::parse::<C>(settings)?))),
-        }
-    }
-
-    /// Every plugin linked into this program, in no order.
+    /// Every plugin linked into this program or library, in no order.
     pub fn registered() -> impl Iterator<Item = &'static Plugin> {
         inventory::iter::<Plugin>.into_iter()
     }
@@ -139,11 +125,11 @@ impl Plugin {
     }
 }
 
-/// A schema with no references, so that it can be placed inside another.
-pub fn schema_of<T: JsonSchema>() -> Json {
-    let settings = schemars::generate::SchemaSettings::draft07().with(|settings| {
-        settings.inline_subschemas = true;
-        settings.meta_schema = None;
-    });
-    settings.into_generator().into_root_schema_for::<T>().to_value()
+/// Runs a plugin's code, and turns its panic into an error.
+#[inline]
+pub fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(|panic: Box<dyn Any + Send>| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
+        anyhow::anyhow!("it panicked: {}", text.unwrap_or("no message"))
+    })?
 }

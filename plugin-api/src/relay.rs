@@ -13,22 +13,30 @@ pub struct Relay {
     names: Vec<u64>,
     stacks: Vec<u64>,
     scopes: HashMap<FlowScope, FlowScope>,
+    /// The collector that owns everything, if the other bus is a plugin's.
+    plugin: Option<String>,
 }
 
 impl Relay {
+    /// For the bus inside a loaded collector, whose first track stands for `root`.
+    pub fn for_plugin(name: &str, root: TrackId) -> Self {
+        Relay { tracks: vec![root.0.into()], plugin: Some(name.to_owned()), ..Relay::default() }
+    }
+
     pub fn define(&mut self, definition: Definition, sink: &mut Sink) -> Result<()> {
         match definition {
             Definition::Collector(name) => sink.introduce(&name),
             Definition::Kind { collector, kind } => {
                 ensure!(kind.fields.len() <= Kind::MAX_FIELDS, "the kind {} has too many fields", kind.name);
-                sink.speak_for(&collector);
+                sink.speak_for(self.plugin.as_ref().unwrap_or(&collector));
                 self.kinds.push(sink.kind(kind));
             }
+            Definition::Track(TrackId(0), _) if self.plugin.is_some() => {}
             Definition::Track(id, track) => self.define_track(id, track, sink)?,
             Definition::Name(name) => self.names.push(sink.name(&name).0.into()),
             Definition::Stack(frames) => self.stacks.push(sink.stack(&frames).0.into()),
             Definition::Gap(gap) => {
-                sink.speak_for(&gap.collector);
+                sink.speak_for(self.plugin.as_ref().unwrap_or(&gap.collector));
                 sink.gap(gap.reason, gap.dropped, gap.time_ns);
             }
             Definition::Note(note) => sink.note(note),

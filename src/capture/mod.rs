@@ -16,6 +16,8 @@ mod writer;
 pub use reader::read;
 pub use writer::Writer;
 
+/// The name of its source.
+pub const SOURCE: &str = "capture";
 pub const FILE_NAME: &str = "capture.tbus";
 
 const MAGIC: &[u8; 8] = b"TRACEBUS";

@@ -4,11 +4,28 @@ use std::io::{ErrorKind, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use tracebus_plugin_api::{Relay, Sink};
+use tracebus_plugin_api::{Input, Plugin, Relay, Sink, Source, register, settings};
 use zstd::bulk::Decompressor;
 
 use super::columns::Codec;
-use super::{DEFINITIONS, END, EVENTS, HEAD_BYTES, MAGIC, MAX_PAYLOAD_BYTES, VERSION};
+use super::{DEFINITIONS, END, EVENTS, HEAD_BYTES, MAGIC, MAX_PAYLOAD_BYTES, SOURCE, VERSION};
+
+settings! {
+    /// A capture of tracebus, or an output folder that holds one.
+    struct Capture {}
+}
+
+register!(Plugin::source::<Capture>(SOURCE));
+
+impl Source for Capture {
+    fn recognizes(&self, input: &dyn Input) -> bool {
+        input.head().starts_with(MAGIC)
+    }
+
+    fn read(&self, input: &dyn Input, sink: &mut Sink) -> Result<()> {
+        read(input.open()?, input.path(), sink)
+    }
+}
 
 /// Keeps everything before a torn or damaged frame, and reports the rest as a gap. `path` is for messages.
 pub fn read(mut file: impl Read, path: &Path, sink: &mut Sink) -> Result<()> {
@@ -34,7 +51,7 @@ pub fn read(mut file: impl Read, path: &Path, sink: &mut Sink) -> Result<()> {
             Ok(END) => return Ok(()),
             Ok(_) => {}
             Err(error) => {
-                sink.speak_for("capture");
+                sink.speak_for(SOURCE);
                 sink.gap(format!("{} is lost from byte {} on: {error:#}", path.display(), reader.offset), 0, None);
                 return Ok(());
             }

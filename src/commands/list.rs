@@ -7,18 +7,22 @@ use serde_json::Value as Json;
 use tracebus_plugin_api::Part;
 
 use crate::cli::Topic;
-use crate::profile::BUILT_IN;
-use crate::registry::Registry;
+use crate::profile::{self, BUILT_IN};
 use crate::text;
 
-pub fn run(topic: Option<Topic>) -> Result<u8> {
-    let registry = Registry::linked()?;
+pub fn run(topic: Option<Topic>, profile: &str) -> Result<u8> {
+    let registry = profile::registry(profile)?;
+    if topic == Some(Topic::Schema) {
+        return text::print(&format!("{:#}\n", profile::schema(&registry))).map(|()| 0);
+    }
     let wanted = |this: Topic| topic.is_none_or(|topic| topic == this);
     let mut out = String::new();
-    for (this, part) in [(Topic::Collectors, Part::Collector), (Topic::Exporters, Part::Exporter)] {
+    for (this, part) in
+        [(Topic::Collectors, Part::Collector), (Topic::Sources, Part::Source), (Topic::Exporters, Part::Exporter)]
+    {
         if wanted(this) {
             writeln!(out, "{}:", part.table())?;
-            registry.of(part).try_for_each(|plugin| describe(&plugin.name, &plugin.schema(), &mut out))?;
+            registry.of(part).try_for_each(|plugin| describe(plugin.name(), &plugin.schema(), &mut out))?;
         }
     }
     if wanted(Topic::Profiles) {

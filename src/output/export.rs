@@ -1,10 +1,10 @@
 //! Runs the exporters of a profile.
 
 use anyhow::{Context, Result};
-use tracebus_plugin_api::{Sink, Summary};
+use tracebus_plugin_api::{Sink, Summary, contain};
 
 use super::{Folder, add_failure};
-use crate::bus::{Bus, contain};
+use crate::bus::Bus;
 use crate::profile::Profile;
 
 pub struct Exports {

@@ -35,11 +35,12 @@ pub struct Folder {
     earlier: Vec<PathBuf>,
 }
 
-/// The capture that a path stands for: that in an output folder, or the unfinished one in its place.
+/// The capture that a path stands for: that in an output folder, or the unfinished one in its place. Any other
+/// path stands for itself.
 pub fn find_capture(path: &Path) -> PathBuf {
     let named = if path.is_dir() { path.join(capture::FILE_NAME) } else { path.to_owned() };
-    let unfinished = named.with_file_name(UNFINISHED_CAPTURE);
-    if named.ends_with(capture::FILE_NAME) && !named.exists() && unfinished.exists() { unfinished } else { named }
+    let unfinished = named.ends_with(capture::FILE_NAME).then(|| named.with_file_name(UNFINISHED_CAPTURE));
+    [named].into_iter().chain(unfinished).find(|path| path.exists()).unwrap_or_else(|| path.to_owned())
 }
 
 impl Folder {

@@ -34,11 +34,18 @@ pub struct Layers {
     sources: Vec<Source>,
     merged: Json,
     places: HashMap<Vec<String>, Place>,
+    /// The `plugins` of all layers: unlike other lists, they add up.
+    libraries: Vec<(PathBuf, Place)>,
 }
 
 impl Layers {
     pub fn load(profile: &str, settings: &[String]) -> Result<Self> {
-        let mut layers = Layers { sources: Vec::new(), merged: Map::new().into(), places: HashMap::default() };
+        let mut layers = Layers {
+            sources: Vec::new(),
+            merged: Map::new().into(),
+            places: HashMap::default(),
+            libraries: Vec::new(),
+        };
         let source = find(profile, Path::new("")).map_err(|(message, help)| anyhow!("{message}; {help}"))?;
         layers.add_profile(source, &mut Vec::new())?;
         for setting in settings {
@@ -65,6 +72,21 @@ impl Layers {
 
     pub fn merged(&self) -> &Json {
         &self.merged
+    }
+
+    /// Calls `load` with each library, and places its error.
+    pub fn load_libraries(&self, mut load: impl FnMut(&Path) -> Result<()>) -> Result<()> {
+        self.libraries.iter().try_for_each(|(path, place)| {
+            load(path).map_err(|error| {
+                let message = format!("cannot load the plugin {}: {error:#}", path.display());
+                render(
+                    &self.sources[place.source],
+                    place.value.clone(),
+                    &message,
+                    "a plugin's path is relative to the profile that names it",
+                )
+            })
+        })
     }
 
     fn add_profile(&mut self, source: Source, chain: &mut Vec<PathBuf>) -> Result<()> {
@@ -112,8 +134,12 @@ impl Layers {
                 (base, layer) => *base = layer,
             }
         }
-        overlay(&mut self.merged, table);
         self.note_places(source);
+        for path in table["plugins"].as_array().into_iter().flatten().filter_map(Json::as_str) {
+            self.libraries
+                .push((self.sources[source].folder.join(path), self.places[&["plugins".to_owned()][..]].clone()));
+        }
+        overlay(&mut self.merged, table);
     }
 
     fn note_places(&mut self, source: usize) {

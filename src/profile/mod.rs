@@ -2,18 +2,20 @@
 
 mod layers;
 mod placeholders;
+mod schema;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
-use tracebus_plugin_api::{CollectorConfig, Configured, ExporterConfig, Part, SettingsError};
+use tracebus_plugin_api::{CollectorConfig, Configured, ExporterConfig, Part, SettingsError, Source};
 
 pub use placeholders::rank;
+pub use schema::schema;
 
 use crate::cli::Options;
 use crate::registry::Registry;
@@ -34,10 +36,15 @@ struct Document {
     /// A built-in profile or a file, relative to this one, whose settings this one overrides.
     #[allow(dead_code, reason = "the layers have already followed it")]
     extends: Option<String>,
+    /// Shared libraries with more collectors, relative to this file. Loading one turns its collectors on.
+    #[allow(dead_code, reason = "the layers know what each is relative to")]
+    plugins: Vec<PathBuf>,
     output: Output,
     capture: Capture,
     /// A table turns a collector on; `enabled = false` turns an inherited one off.
     collectors: IndexMap<String, Map<String, Json>>,
+    /// The settings of file readers. All are on, unless `enabled = false`.
+    sources: IndexMap<String, Map<String, Json>>,
     /// A table turns an exporter on; `enabled = false` turns an inherited one off.
     exporters: IndexMap<String, Map<String, Json>>,
 }
@@ -76,15 +83,14 @@ pub struct Profile {
     pub output_dir: Option<PathBuf>,
     pub capture: Capture,
     pub collectors: Vec<(String, Box<dyn CollectorConfig>)>,
+    pub sources: Vec<(String, Box<dyn Source>)>,
     pub exporters: Vec<(String, Box<dyn ExporterConfig>)>,
 }
 
 impl Profile {
     pub fn load(options: &Options) -> Result<Self> {
-        let layers = Layers::load(&options.profile, &options.settings)?;
-        let mut document: Document =
-            SettingsError::parse(layers.merged()).map_err(|error| layers.explain(&[], error, &[]))?;
-        let registry = Registry::linked()?;
+        let (layers, mut document, registry) = read(&options.profile, &options.settings)?;
+        registry.names(Part::Source).for_each(|name| _ = document.sources.entry(name.to_owned()).or_default());
         select_exporters(&mut document.exporters, &options.formats, &registry)?;
         if !(ByteSize::kib(32)..=ByteSize::gib(1)).contains(&document.capture.buffer) {
             return Err(layers.fault_in_value(
@@ -103,19 +109,49 @@ impl Profile {
             ),
             (None, None) => None,
         };
-        let mut profile =
-            Profile { output_dir, capture: document.capture, collectors: Vec::new(), exporters: Vec::new() };
-        for (part, tables) in [(Part::Collector, document.collectors), (Part::Exporter, document.exporters)] {
+        let mut profile = Profile {
+            output_dir,
+            capture: document.capture,
+            collectors: Vec::new(),
+            sources: Vec::new(),
+            exporters: Vec::new(),
+        };
+        for (part, tables) in [
+            (Part::Collector, document.collectors),
+            (Part::Source, document.sources),
+            (Part::Exporter, document.exporters),
+        ] {
             for (name, table) in tables {
                 match configure(&layers, &registry, part, &name, table)? {
                     Some(Configured::Collector(collector)) => profile.collectors.push((name, collector)),
                     Some(Configured::Exporter(exporter)) => profile.exporters.push((name, exporter)),
+                    Some(Configured::Source(source)) => profile.sources.push((name, source)),
+                    Some(Configured::InProgram(_)) => {
+                        bail!("{name} runs inside the program, so it must be loaded under `plugins`, not linked")
+                    }
                     None => {}
                 }
             }
         }
         Ok(profile)
     }
+}
+
+/// The linked plugins, and those that a profile loads.
+pub fn registry(profile: &str) -> Result<Registry> {
+    Ok(read(profile, &[])?.2)
+}
+
+fn read(profile: &str, settings: &[String]) -> Result<(Layers, Document, Registry)> {
+    let layers = Layers::load(profile, settings)?;
+    let mut document: Document =
+        SettingsError::parse(layers.merged()).map_err(|error| layers.explain(&[], error, &[]))?;
+    let mut registry = Registry::linked()?;
+    layers.load_libraries(|path| {
+        registry.load(path)?.into_iter().for_each(|name| _ = document.collectors.entry(name).or_default());
+        Ok(())
+    })?;
+    Ok((layers, document, registry))
 }
 
 /// `--format` decides which exporters run; their settings still come from the profile.

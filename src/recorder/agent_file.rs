@@ -32,8 +32,7 @@ pub fn install(intercept_locks: bool) -> Result<PathBuf> {
 }
 
 fn install_in(folder: &Path, name: &str, contents: &[u8]) -> Result<PathBuf> {
-    // `LD_PRELOAD` has no way to quote these.
-    ensure!(folder.is_absolute() && !folder.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte)));
+    ensure!(is_preloadable(folder));
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let metadata = fs::symlink_metadata(folder)?;
     ensure!(metadata.is_dir() && metadata.uid() == getuid().as_raw() && metadata.mode() & 0o022 == 0);
@@ -45,4 +44,21 @@ fn install_in(folder: &Path, name: &str, contents: &[u8]) -> Result<PathBuf> {
         file.persist(&path)?;
     }
     Ok(path)
+}
+
+/// `LD_PRELOAD` has no way to quote these characters.
+fn is_preloadable(path: &Path) -> bool {
+    path.is_absolute() && !path.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte))
+}
+
+/// The library's path if `LD_PRELOAD` can hold it, or else a link to it beside the agent.
+pub fn preloadable(library: &Path, agent: &Path) -> Result<PathBuf> {
+    if is_preloadable(library) {
+        return Ok(library.to_owned());
+    }
+    let link = agent.with_file_name(format!("plugin-{:08x}.so", crc32fast::hash(library.as_os_str().as_bytes())));
+    let made = tempfile::Builder::new()
+        .make_in(agent.parent().unwrap_or(agent), |path| std::os::unix::fs::symlink(library, path))?;
+    made.persist(&link).map_err(|failure| failure.error)?;
+    Ok(link)
 }

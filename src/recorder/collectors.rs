@@ -2,10 +2,9 @@
 
 use anyhow::{Context, Result};
 use tracebus_agent::protocol::CHANNELS;
-use tracebus_plugin_api::{Collector, Launch, Notice, Sink, Stream, TrackId};
+use tracebus_plugin_api::{Collector, Launch, Notice, Sink, Stream, TrackId, contain};
 
 use super::clock::now_ns;
-use crate::bus::contain;
 use crate::profile::Profile;
 
 struct Running {

@@ -3,13 +3,13 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
 use tracebus_agent::clock::Clock;
 use tracebus_agent::protocol::{CHUNK_BYTES, variables};
-use tracebus_plugin_api::{AgentVariable, Launch};
+use tracebus_plugin_api::Launch;
 
 use super::agent_file;
 use super::inbox::Inbox;
@@ -23,10 +23,13 @@ pub fn command(words: &[OsString], launch: &Launch, capture: Capture, inbox: &In
     for (name, _) in env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"TRACEBUS_AGENT_")) {
         command.env_remove(name);
     }
-    for variable in launch.agent_variables.iter().chain(&[AgentVariable { name: "LD_PRELOAD", list: true }]) {
+    for variable in &launch.agent_variables {
         let others = env::var_os(variable.name).filter(|_| variable.list).unwrap_or_default();
-        command.env(variable.name, prepend(&agent, &others));
+        command.env(variable.name, prepend(vec![agent.clone()], &others));
     }
+    let plugins = launch.preload.iter().map(|library| agent_file::preloadable(library, &agent));
+    let preloads = [Ok(agent.clone())].into_iter().chain(plugins).collect::<Result<_>>()?;
+    command.env("LD_PRELOAD", prepend(preloads, &env::var_os("LD_PRELOAD").unwrap_or_default()));
     let settings: [(_, OsString); 4] = [
         (variables::SOCKET, inbox.path().into()),
         (variables::CLOCK, if clock == Clock::Tsc { "tsc" } else { "boottime" }.into()),
@@ -37,12 +40,9 @@ pub fn command(words: &[OsString], launch: &Launch, capture: Capture, inbox: &In
     Ok(command)
 }
 
-fn prepend(agent: &Path, list: &OsStr) -> OsString {
+fn prepend(ours: Vec<PathBuf>, list: &OsStr) -> OsString {
     let is_agent =
         |entry: &Path| entry.file_name().is_some_and(|name| name.as_bytes().starts_with(agent_file::PREFIX.as_bytes()));
     let others = env::split_paths(list).filter(|entry| entry != Path::new("") && !is_agent(entry));
-    others.fold(agent.into(), |mut list, entry| {
-        list.extend([OsStr::new(":"), entry.as_os_str()]);
-        list
-    })
+    ours.into_iter().chain(others).map(PathBuf::into_os_string).collect::<Vec<_>>().join(OsStr::new(":"))
 }

@@ -17,6 +17,7 @@ mod config;
 mod exports;
 pub mod gpu;
 pub mod hooks;
+pub mod plugins;
 pub mod protocol;
 mod sys;
 mod transport;

@@ -6,25 +6,23 @@ mod process;
 use std::path::PathBuf;
 
 use foldhash::HashMap;
-use schemars::JsonSchema;
-use serde::Deserialize;
 use tracebus_agent::protocol::{channel, gpu, records, variables};
 use tracebus_plugin_api::anyhow::Context;
 use tracebus_plugin_api::kinds::{ApiCall, Kernel};
 use tracebus_plugin_api::{
     AgentVariable, Collector, CollectorConfig, KindId, Launch, Notice, Plugin, Result, Run, Sink, Stream, TrackId,
-    register,
+    register, settings,
 };
 
 use process::Process;
 
-/// CUDA and OpenCL kernels, each with an arrow from the call that launched it.
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-struct Settings {
-    /// The CUPTI library to load into a CUDA program that brings none. Without it, the loader's path and the
-    /// CUDA toolkit are searched.
-    cupti: Option<PathBuf>,
+settings! {
+    /// CUDA and OpenCL kernels, each with an arrow from the call that launched it.
+    struct Settings {
+        /// The CUPTI library to load into a CUDA program that brings none. Without it, the loader's path and the
+        /// CUDA toolkit are searched.
+        cupti: Option<PathBuf> = None,
+    }
 }
 
 register!(Plugin::collector::<Settings>("gpu-dispatch"));

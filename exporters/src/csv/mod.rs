@@ -8,18 +8,16 @@ mod table;
 use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
-use schemars::JsonSchema;
-use serde::Deserialize;
-use tracebus_plugin_api::{Batch, Catalog, Exporter, ExporterConfig, Kind, Plugin, Result, register};
+use tracebus_plugin_api::{Batch, Catalog, Exporter, ExporterConfig, Kind, Plugin, Result, register, settings};
 
 use crate::unique::UniqueNames;
 use rocprof::GpuFiles;
 use table::Table;
 
-/// Writes a file for each kind of event into csv/. GPU kinds get rocprofv3's names and headers.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Settings {}
+settings! {
+    /// Writes a file for each kind of event into csv/. GPU kinds get rocprofv3's names and headers.
+    struct Settings {}
+}
 
 register!(Plugin::exporter::<Settings>("csv"));
 

@@ -17,25 +17,24 @@ use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tracebus_plugin_api::{Batch, Catalog, Exporter, ExporterConfig, Plugin, Result, register};
+use tracebus_plugin_api::{Batch, Catalog, Exporter, ExporterConfig, Plugin, Result, register, settings};
 
 use encode::Encoder;
 use output::Output;
 use sequence::Sequences;
 use sort::Sorter;
 
-/// Writes trace.pftrace, which ui.perfetto.dev opens.
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-struct Settings {
-    /// Every Perfetto version reads deflate. zstd is faster, but before v58 it shows as an empty trace.
-    compression: Compression,
+settings! {
+    /// Writes trace.pftrace, which ui.perfetto.dev opens.
+    struct Settings {
+        /// Every Perfetto version reads deflate. zstd is faster, but before v58 it shows as an empty trace.
+        compression: Compression = Compression::Deflate,
+    }
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Compression {
-    #[default]
     Deflate,
     Zstd,
     None,

@@ -10,18 +10,16 @@ use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::{Sender, bounded};
 use rusqlite::{Connection, OpenFlags, params};
-use schemars::JsonSchema;
-use serde::Deserialize;
 use tracebus_plugin_api::anyhow::anyhow;
-use tracebus_plugin_api::{Batch, Catalog, Exporter, ExporterConfig, Plugin, Result, Summary, register};
+use tracebus_plugin_api::{Batch, Catalog, Exporter, ExporterConfig, Plugin, Result, Summary, register, settings};
 
 use events::Events;
 use rows::Rows;
 
-/// Writes trace.db in AMD's rocpd schema 3, with a view of typed columns for each kind of event.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Settings {}
+settings! {
+    /// Writes trace.db in AMD's rocpd schema 3, with a view of typed columns for each kind of event.
+    struct Settings {}
+}
 
 register!(Plugin::exporter::<Settings>("sqlite"));
 

@@ -5,14 +5,12 @@ mod cupti;
 pub mod opencl;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
-
-use foldhash::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::clock::boottime_ns;
 use crate::protocol::{Head, channel, gpu};
 use crate::sys;
-use crate::transport::Thread;
+use crate::transport::{Thread, intern};
 
 /// Collects what the runtimes still hold, before the process exits or calls exec.
 pub(crate) fn drain() {
@@ -22,18 +20,6 @@ pub(crate) fn drain() {
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// The dictionary entry for a name, added on first use.
-fn intern(name: &[u8]) -> u32 {
-    static ENTRIES: LazyLock<Mutex<HashMap<Box<[u8]>, u32>>> = LazyLock::new(Mutex::default);
-    let mut entries = lock(&ENTRIES);
-    if let Some(&entry) = entries.get(name) {
-        return entry;
-    }
-    let entry = Thread::current().connect().map_or(0, |link| link.add_entry(name));
-    entries.insert(name.into(), entry);
-    entry
 }
 
 fn write<const WORDS: usize>((head, body): (Head, [u64; WORDS])) {

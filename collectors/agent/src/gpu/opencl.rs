@@ -118,12 +118,11 @@ unsafe fn answer(bytes: &[u8], size: usize, value: *mut c_void, size_out: *mut u
 
 /// `clGetLayerInfo`.
 pub unsafe extern "C" fn layer_info(name: u32, size: usize, value: *mut c_void, size_out: *mut usize) -> Status {
-    // SAFETY: the loader's arguments are passed on.
-    if name == LAYER_API_VERSION {
-        unsafe { answer(&100u32.to_ne_bytes(), size, value, size_out) }
-    } else {
-        INVALID_VALUE
+    if name != LAYER_API_VERSION {
+        return INVALID_VALUE;
     }
+    // SAFETY: the loader's arguments are passed on.
+    unsafe { answer(&100u32.to_ne_bytes(), size, value, size_out) }
 }
 
 /// `clInitLayer`.

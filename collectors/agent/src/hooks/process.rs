@@ -2,16 +2,17 @@
 //!
 //! Each new program is announced, so that the recorder can name one that never connects.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{c_char, c_int};
 use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{FILE, pid_t, posix_spawn_file_actions_t, posix_spawnattr_t};
+use tracebus_abi::bytes;
 
 use super::{locks, threads};
 use crate::protocol::{News, variables};
 use crate::sys::{self, next_functions};
 use crate::transport::{Link, Thread, announce};
-use crate::{config, gpu};
+use crate::{config, gpu, plugins};
 
 type Text = *const c_char;
 type List = *const Text;
@@ -42,6 +43,7 @@ pub extern "C" fn start() {
             threads::record_start(Thread::current(), true);
             // SAFETY: the handler lives as long as the process.
             unsafe { libc::pthread_atfork(None, None, Some(after_fork_in_child)) };
+            plugins::start_all();
         }
     });
 }
@@ -68,11 +70,6 @@ pub unsafe extern "C-unwind" fn _exit(status: c_int) {
     finish();
     // SAFETY: ends the process, as the program asked.
     unsafe { next::_exit(status) }
-}
-
-unsafe fn bytes<'a>(text: Text) -> &'a [u8] {
-    // SAFETY: the program passed it as a C string.
-    if text.is_null() { b"" } else { unsafe { CStr::from_ptr(text) }.to_bytes() }
 }
 
 unsafe fn exec(path: Text, real: impl FnOnce() -> c_int) -> c_int {

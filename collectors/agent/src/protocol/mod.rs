@@ -3,6 +3,7 @@
 pub mod gpu;
 pub mod locks;
 mod message;
+pub mod plugins;
 mod record;
 mod region;
 pub mod threads;

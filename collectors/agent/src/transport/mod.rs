@@ -1,8 +1,10 @@
 //! The program's side of the shared memory that `protocol::Region` describes.
 
+mod dictionary;
 mod link;
 mod pool;
 mod thread;
 
+pub use dictionary::intern;
 pub use link::{Link, announce};
 pub use thread::Thread;

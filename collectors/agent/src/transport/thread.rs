@@ -1,4 +1,4 @@
-//! Each thread's writer. [`Thread::write`] is the whole recording path.
+//! Each thread's writer. [`Thread::write_with`] is the whole recording path.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -75,15 +75,26 @@ impl Thread {
     /// Commits a record. If it cannot, `events` are counted as dropped.
     #[inline(always)]
     pub fn write(&self, head: Head, body: &[u64], events: u64) {
+        self.write_with(head, body.len(), events, |words| words.copy_from_slice(body));
+    }
+
+    /// The same, for a body that `fill` writes in place.
+    #[inline(always)]
+    pub fn write_with(&self, head: Head, body_words: usize, events: u64, fill: impl FnOnce(&mut [u64])) {
         if self.busy.replace(true) {
             return self.count_drop(head.channel, events);
         }
         compiler_fence(SeqCst);
-        let words = 1 + body.len();
-        if self.is_linked() && self.used_words.get() + words <= self.capacity_words.get() {
-            self.append(head, body);
+        if (self.is_linked() && self.used_words.get() + body_words < self.capacity_words.get())
+            || self.make_room(body_words)
+        {
+            self.append(head, body_words, fill);
+            if self.exit_rounds.get() >= EXIT_ROUNDS {
+                // Nothing will run later on this thread to hand the chunk back.
+                self.close_chunk();
+            }
         } else {
-            self.write_to_next_chunk(head, body, events);
+            self.count_drop(head.channel, events);
         }
         compiler_fence(SeqCst);
         self.busy.set(false);
@@ -96,8 +107,8 @@ impl Thread {
     }
 
     #[inline(always)]
-    fn append(&self, head: Head, body: &[u64]) {
-        let used = self.used_words.get() + 1 + body.len();
+    fn append(&self, head: Head, body_words: usize, fill: impl FnOnce(&mut [u64])) {
+        let used = self.used_words.get() + 1 + body_words;
         // SAFETY: the caller checked that there is an open chunk with room for the record.
         unsafe {
             let record = self.chunk.get().add(self.used_words.get());
@@ -105,8 +116,8 @@ impl Thread {
             // instruction would wait for our stores to win them back.
             #[cfg(target_arch = "x86_64")]
             std::arch::asm!("prefetchw [{} + 768]", in(reg) record, options(nostack, preserves_flags, readonly));
-            record.write(head.word(body.len()));
-            ptr::copy_nonoverlapping(body.as_ptr(), record.add(1), body.len());
+            record.write(head.word(body_words));
+            fill(std::slice::from_raw_parts_mut(record.add(1), body_words));
             self.descriptor.get().unwrap_unchecked().committed_words.store(used as u32, Release);
         }
         self.used_words.set(used);
@@ -114,15 +125,8 @@ impl Thread {
 
     #[cold]
     #[inline(never)]
-    fn write_to_next_chunk(&self, head: Head, body: &[u64], events: u64) {
-        if body.len() >= CHUNK_WORDS || sys::keeping_errno(|| self.open_chunk()).is_none() {
-            return self.count_drop(head.channel, events);
-        }
-        self.append(head, body);
-        // Nothing will run later on this thread to hand the chunk back.
-        if self.exit_rounds.get() >= EXIT_ROUNDS {
-            self.close_chunk();
-        }
+    fn make_room(&self, body_words: usize) -> bool {
+        body_words < CHUNK_WORDS && sys::keeping_errno(|| self.open_chunk()).is_some()
     }
 
     #[cold]
@@ -180,6 +184,7 @@ impl Thread {
         Some(())
     }
 
+    #[cold]
     fn close_chunk(&self) {
         if let (Some(link), Some(descriptor), 1..) =
             (self.link.get(), self.descriptor.get(), self.capacity_words.take())

@@ -1,0 +1,39 @@
+//! Plugins that read another tool's files.
+
+use std::io::Read;
+use std::path::Path;
+
+use crate::{Result, Role, Sink, Track, TrackId};
+
+/// A reader of one file format, with its settings from the profile. Every source is on unless turned off.
+pub trait Source {
+    /// Whether the input is in this source's format, judging by its content.
+    fn recognizes(&self, input: &dyn Input) -> bool;
+
+    /// Reads the input. Report damage that costs some events with [`Sink::gap`]; an error fails the conversion.
+    fn read(&self, input: &dyn Input, sink: &mut Sink) -> Result<()>;
+}
+
+/// A file or folder given to `tracebus convert`. Compression has been taken care of.
+pub trait Input {
+    /// As the user named it.
+    fn path(&self) -> &Path;
+
+    /// The first 64 KiB of a file; empty for a folder.
+    fn head(&self) -> &[u8];
+
+    /// The contents of a file, from the start.
+    fn open(&self) -> Result<Box<dyn Read + Send>>;
+
+    /// The path of a file with those contents, for a library that needs to seek.
+    fn plain_file(&self) -> Result<&Path>;
+
+    /// Another file, such as one inside this folder.
+    fn sibling(&self, path: &Path) -> Result<Box<dyn Input + '_>>;
+
+    /// Defines the root track for what is read from this input.
+    fn add_host(&self, sink: &mut Sink) -> TrackId {
+        let name = self.path().file_name().unwrap_or(self.path().as_os_str()).to_string_lossy();
+        sink.track(Track::new(None, name, Role::Host { rank: None, origin_ns: None }))
+    }
+}

@@ -1,0 +1,104 @@
+//! A file or folder given to `convert`, with gzip and zstd undone.
+
+use std::cell::OnceCell;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
+use tracebus_plugin_api::Input;
+
+use crate::output::Progress;
+
+const HEAD_BYTES: u64 = 64 << 10;
+const BUFFER_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Compression {
+    None,
+    Gzip,
+    Zstd,
+}
+
+pub struct PathInput<'a> {
+    path: PathBuf,
+    compression: Compression,
+    head: Vec<u8>,
+    progress: &'a Progress,
+    /// Where a decompressed copy may go.
+    scratch: &'a Path,
+    copy: OnceCell<NamedTempFile>,
+}
+
+impl<'a> PathInput<'a> {
+    pub fn new(path: &Path, progress: &'a Progress, scratch: &'a Path) -> Result<Self> {
+        let mut input = PathInput {
+            path: path.to_owned(),
+            compression: Compression::None,
+            head: Vec::new(),
+            progress,
+            scratch,
+            copy: OnceCell::new(),
+        };
+        let metadata = path.metadata()?;
+        if !metadata.is_dir() {
+            ensure!(metadata.is_file(), "it is not a regular file; save it to one first");
+            File::open(path)?.take(4).read_to_end(&mut input.head)?;
+            input.compression = match std::mem::take(&mut input.head)[..] {
+                [0x1f, 0x8b, ..] => Compression::Gzip,
+                [0x28, 0xb5, 0x2f, 0xfd] => Compression::Zstd,
+                _ => Compression::None,
+            };
+            // A source meets any damage again when it reads, and can say where it is.
+            let result = input.decompress(File::open(path)?)?.take(HEAD_BYTES).read_to_end(&mut input.head);
+            if input.head.is_empty() {
+                result?;
+            }
+        }
+        Ok(input)
+    }
+
+    pub fn is_compressed(&self) -> bool {
+        self.compression != Compression::None
+    }
+
+    fn decompress(&self, file: impl Read + Send + 'static) -> Result<Box<dyn Read + Send>> {
+        let file = BufReader::with_capacity(BUFFER_BYTES, file);
+        Ok(match self.compression {
+            Compression::None => Box::new(file),
+            Compression::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
+            Compression::Zstd => Box::new(zstd::Decoder::with_buffer(file)?),
+        })
+    }
+}
+
+impl Input for PathInput<'_> {
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn head(&self) -> &[u8] {
+        &self.head
+    }
+
+    fn open(&self) -> Result<Box<dyn Read + Send>> {
+        self.decompress(self.progress.watch(File::open(&self.path)?))
+    }
+
+    fn plain_file(&self) -> Result<&Path> {
+        if self.is_compressed() && self.copy.get().is_none() {
+            let mut copy = NamedTempFile::new_in(self.scratch)?;
+            io::copy(&mut self.open()?, &mut copy).context("cannot decompress it")?;
+            _ = self.copy.set(copy);
+        }
+        Ok(self.copy.get().map_or(&self.path, |copy| copy.path()))
+    }
+
+    fn sibling(&self, path: &Path) -> Result<Box<dyn Input + '_>> {
+        Ok(Box::new(
+            PathInput::new(path, self.progress, self.scratch)
+                .with_context(|| format!("cannot read {}", path.display()))?,
+        ))
+    }
+}
