@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
-use crate::commands::{self, record::OWN_FAILURE};
+use crate::commands::{self, convert::Selection, record::OWN_FAILURE};
 use crate::{sys, text};
 
 /// Records an unmodified CPU or GPU program into Perfetto, SQLite and CSV.
@@ -27,13 +27,15 @@ enum Command {
         #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
         command: Vec<OsString>,
     },
-    /// Export captures to other formats
+    /// Convert captures and other tools' traces, and merge or cut them
     Convert {
-        /// Output folders or captures; several are merged
+        /// Files or folders in any format of `tracebus list sources`; several are merged
         #[arg(required = true, value_name = "INPUT")]
         inputs: Vec<PathBuf>,
         #[command(flatten)]
         options: Options,
+        #[command(flatten)]
+        selection: Selection,
     },
     /// Show plugins with their settings, and the built-in profiles
     List {
@@ -102,7 +104,7 @@ pub fn main() -> ExitCode {
     let inherited = sys::prepare_process();
     let status = match cli.command {
         Command::Record { options, command } => commands::record::run(&options, &command, inherited),
-        Command::Convert { inputs, options } => commands::convert::run(&options, &inputs),
+        Command::Convert { inputs, options, selection } => commands::convert::run(&options, &selection, &inputs),
         Command::List { topic, profile } => commands::list::run(topic, &profile),
         Command::Completions { shell } => completions(shell),
         Command::Validate { database, rules } => commands::validate::run(&database, &rules),

@@ -74,3 +74,12 @@ pub fn duration(ns: u64) -> String {
         _ => format!("{:.2} s", ns as f64 / 1e9),
     }
 }
+
+/// A list that stays short enough to read.
+pub fn some_of(items: &[String]) -> String {
+    const SHOWN: usize = 10;
+    match items.split_at_checked(SHOWN) {
+        Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
+        _ => items.join(", "),
+    }
+}

@@ -1,8 +1,10 @@
-//! The built-in collectors. Each module registers one; its half inside the program is in `agent/`.
+//! The built-in collectors, a module each, and the file sources in `sources`. What runs inside the program is in
+//! `agent/`.
 
 #![forbid(unsafe_code)]
 
 mod demangle;
 mod gpu_dispatch;
 mod locks;
+mod sources;
 mod threads;

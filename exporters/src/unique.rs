@@ -1,6 +1,7 @@
 //! Ids and names for formats in which they must not repeat.
 
 use foldhash::HashSet;
+use tracebus_plugin_api::{Catalog, Kind, Shape};
 
 /// Far above any real pid, and within 32 bits.
 const FIRST_SYNTHETIC_ID: i64 = 1_000_000_000;
@@ -42,4 +43,11 @@ impl UniqueNames {
         let candidates = std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}_{number}")));
         candidates.into_iter().find(|name| self.0.insert(name.to_lowercase())).unwrap_or(stem)
     }
+}
+
+/// What a kind's file or view is named after. Where slices share a name with another shape, the other says so.
+pub fn stem_of(catalog: &Catalog, kind: &Kind) -> String {
+    let shared = kind.shape != Shape::Slice
+        && catalog.kinds().any(|(_, other)| other.shape == Shape::Slice && other.name == kind.name);
+    if shared { format!("{}.{}", kind.name, format!("{:?}", kind.shape).to_lowercase()) } else { kind.name.clone() }
 }

@@ -1,6 +1,7 @@
 //! tracebus beside its peers, in one run. `cargo bench -- NAME...` runs the groups named.
 
 mod exports;
+mod imports;
 mod measure;
 mod recording;
 #[path = "../support/mod.rs"]
@@ -10,7 +11,7 @@ use measure::Bench;
 
 type Group = fn(&mut Bench);
 
-const GROUPS: [(&str, Group); 8] = [
+const GROUPS: [(&str, Group); 10] = [
     ("locks", recording::locks),
     ("delivery", recording::delivery),
     ("opencl", recording::opencl),
@@ -18,6 +19,8 @@ const GROUPS: [(&str, Group); 8] = [
     ("perfetto", exports::perfetto),
     ("sqlite", exports::sqlite),
     ("csv", exports::csv),
+    ("json", imports::json),
+    ("sources", imports::sources),
     ("memory", recording::memory),
 ];
 

@@ -43,6 +43,11 @@ impl Bench {
         command
     }
 
+    /// A figure that has no target.
+    pub fn show(&self, what: &str, figure: &str) {
+        println!("| {what} | | {figure} | | |");
+    }
+
     pub fn report(&self, what: &str, peer: &str, ours: f64, unit: &str, target: Target) {
         let (words, bound, met) = match target {
             Target::AtMost(bound) => ("at most", bound, ours <= bound),

@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
 use tracebus::bus::Bus;
 use tracebus::capture;
@@ -79,3 +79,10 @@ pub fn cargo(folder: &Path) -> Command {
     }
     cargo
 }
+
+pub fn samples() -> PathBuf {
+    std::env::var_os("TRACEBUS_SAMPLES").expect("set TRACEBUS_SAMPLES to the folder of sample traces").into()
+}
+
+pub static TRACE_PROCESSOR: LazyLock<String> =
+    LazyLock::new(|| output_of(&mut Command::new(repository().join("scripts/trace-processor.sh"))).trim().to_owned());

@@ -77,8 +77,5 @@ fn the_environment_is_stored_nowhere() {
     let words = format!("record -o out {ALL_FORMATS} --set exporters.perfetto.compression=none -- true");
     let run =
         scratch.finish(&words, scratch.command(&words).env("TOKEN", "hunter2hunter2").output().unwrap()).complete();
-    for file in run.summary()["files"].as_array().unwrap() {
-        let bytes = std::fs::read(run.folder.join(file.as_str().unwrap())).unwrap();
-        assert!(!bytes.windows(7).any(|window| window == b"hunter2"), "{file}");
-    }
+    run.assert_nowhere("hunter2");
 }

@@ -102,6 +102,10 @@ fn list_shows_exactly_the_built_in_plugins_with_their_settings() {
             .collect::<Vec<_>>()
     };
     assert_eq!(names("collectors"), ["gpu-dispatch", "locks", "threads"]);
+    assert_eq!(
+        names("sources"),
+        ["capture", "chrome-json", "nsys", "perfetto", "rocpd", "rocprofv3-csv", "rocprofv3-json"]
+    );
     assert_eq!(names("exporters"), ["csv", "perfetto", "sqlite"]);
     assert_eq!(names("profiles"), ["default", "gpu", "locks"]);
     assert!(scratch.run("list", &[]).stdout.contains("mode = \"contended\"  [contended, all]"));

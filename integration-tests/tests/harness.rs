@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use rusqlite::types::ValueRef;
@@ -12,16 +11,10 @@ use serde_json::Value as Json;
 use tempfile::TempDir;
 use tracebus_plugin_api::{Role, Sink, Track, TrackId};
 
-use crate::support::{TRACEBUS, output_of, repository, write_capture};
+pub use crate::support::samples;
+use crate::support::{TRACE_PROCESSOR, TRACEBUS, output_of, write_capture};
 
 pub const ALL_FORMATS: &str = "--format perfetto,sqlite,csv";
-
-pub fn samples() -> PathBuf {
-    std::env::var_os("TRACEBUS_SAMPLES").expect("set TRACEBUS_SAMPLES to the folder of sample traces").into()
-}
-
-static TRACE_PROCESSOR: LazyLock<String> =
-    LazyLock::new(|| output_of(&mut Command::new(repository().join("scripts/trace-processor.sh"))).trim().to_owned());
 
 /// A working folder.
 pub struct Scratch(TempDir);
@@ -60,6 +53,12 @@ impl Scratch {
 
     pub fn record(&self, options: &str, program: &[&str]) -> Run {
         self.run(&format!("record -o out --force {options} --"), program)
+    }
+
+    /// Converts the inputs to all formats in `folder`.
+    pub fn convert(&self, folder: &str, options: &str, inputs: &[&dyn AsRef<Path>]) -> Run {
+        let words = format!("convert -o {folder} --force {ALL_FORMATS} {options}");
+        self.finish(&words, self.command(&words).args(inputs.iter().map(|input| input.as_ref())).output().unwrap())
     }
 
     /// Exports what `produce` emits, given the track of a thread.
@@ -123,6 +122,34 @@ impl Run {
     #[track_caller]
     pub fn sqlite(&self, query: &str) -> Json {
         query_sqlite(&rusqlite::Connection::open(self.folder.join("trace.db")).unwrap(), query)
+    }
+
+    /// The number of kernels and their total time, after checking that the three formats agree on them.
+    #[track_caller]
+    pub fn kernels(&self) -> (i64, i64) {
+        let rows =
+            if self.folder.join("csv/kernel_trace.csv").exists() { self.csv("kernel_trace") } else { Vec::new() };
+        let time = |row: &HashMap<String, String>, column: &str| row[column].parse::<i64>().unwrap();
+        let totals =
+            (rows.len() as i64, rows.iter().map(|row| time(row, "End_Timestamp") - time(row, "Start_Timestamp")).sum());
+        let expected = serde_json::json!([totals]);
+        assert_eq!(self.sqlite("SELECT count(*), ifnull(sum(duration), 0) FROM kernels"), expected);
+        assert_eq!(self.perfetto("count(*), ifnull(sum(dur), 0)", "slice WHERE category = 'gpu.kernel'"), expected);
+        totals
+    }
+
+    /// No file of the run holds this text. The Perfetto trace must be uncompressed.
+    #[track_caller]
+    pub fn assert_nowhere(&self, secret: &str) {
+        for file in self.summary()["files"].as_array().unwrap() {
+            let bytes = std::fs::read(self.folder.join(file.as_str().unwrap())).unwrap();
+            let mut contents = bytes.clone();
+            // The frames of a capture.
+            for at in (0..bytes.len()).filter(|&at| bytes[at..].starts_with(b"\x28\xb5\x2f\xfd")) {
+                _ = std::io::copy(&mut zstd::Decoder::new(&bytes[at..]).unwrap().single_frame(), &mut contents);
+            }
+            assert!(!String::from_utf8_lossy(&contents).contains(secret), "{file}");
+        }
     }
 
     pub fn csv(&self, stem: &str) -> Vec<HashMap<String, String>> {

@@ -8,6 +8,7 @@ mod harness;
 mod support;
 
 mod capture;
+mod chrome_json;
 mod command_line;
 mod cuda;
 mod exporters;
@@ -20,5 +21,8 @@ mod plugins;
 mod processes;
 mod profiles;
 mod rocpd;
+mod samples;
+mod selection;
+mod sources;
 mod survival;
 mod validate;

@@ -134,6 +134,25 @@ impl Batch {
         }
     }
 
+    /// Removes the events that `keep` refuses.
+    pub fn retain(&mut self, kind: &Kind, mut keep: impl FnMut(Row) -> bool) {
+        let mut kept = 0;
+        for at in (0..self.words.len()).step_by(self.stride) {
+            if keep(Row { words: &self.words[at..at + self.stride], text: &self.text, kind }) {
+                self.words.copy_within(at..at + self.stride, kept);
+                kept += self.stride;
+            }
+        }
+        self.words.truncate(kept);
+    }
+
+    /// Moves every event that has a time.
+    pub fn shift(&mut self, by_ns: i64) {
+        for row in self.words.chunks_exact_mut(self.stride).filter(|row| row[Batch::FLAGS] & UNTIMED == 0) {
+            row[Batch::START] = (row[Batch::START] as i64).saturating_add(by_ns) as u64;
+        }
+    }
+
     #[inline]
     pub fn rows<'a>(&'a self, kind: &'a Kind) -> impl Iterator<Item = Row<'a>> {
         self.words.chunks_exact(self.stride).map(move |words| Row { words, text: &self.text, kind })

@@ -82,7 +82,7 @@ impl Catalog {
         }
     }
 
-    pub(crate) fn define(&mut self, definition: Definition) {
+    pub fn define(&mut self, definition: Definition) {
         match definition {
             Definition::Collector(name) => self.collectors.push(name),
             Definition::Kind { collector, kind } => self.kinds.push(CountedKind { collector, kind, events: 0 }),
@@ -145,6 +145,11 @@ impl Catalog {
     /// The track, then its parent, and so on up to the root.
     pub fn ancestry(&self, id: TrackId) -> impl Iterator<Item = (TrackId, &Track)> {
         std::iter::successors(Some(id), |&id| self.track(id).parent).map(|id| (id, self.track(id)))
+    }
+
+    /// The host that a track lies under.
+    pub fn root_of(&self, id: TrackId) -> TrackId {
+        self.ancestry(id).last().map_or(id, |(root, _)| root)
     }
 
     /// The process that a track lies in, with its pid.

@@ -4,8 +4,42 @@ use crate::{FlowId, Kind, NameId, Shape, Type, Value};
 
 pub const GPU_KERNEL: &str = "gpu.kernel";
 pub const GPU_API: &str = "gpu.api";
+pub const GPU_COPY: &str = "gpu.copy";
+pub const GPU_MEMSET: &str = "gpu.memset";
+pub const MARKER: &str = "marker";
 pub const LOCK_CALL: &str = "lock.call";
 pub const LOCK_HELD: &str = "lock.held";
+
+/// The fields that a GPU kind starts with. Sources add their formats' own.
+pub fn standard(name: &str) -> Option<Kind> {
+    match name {
+        GPU_KERNEL => Some(Kernel::kind()),
+        GPU_API => Some(ApiCall::kind()),
+        GPU_COPY | GPU_MEMSET => {
+            let kind = Kind::new(name, Shape::Slice).field("correlation", Type::FlowIn).field("launch_tid", Type::Int);
+            Some(kind.field("bytes", Type::Uint).unit("bytes"))
+        }
+        _ => None,
+    }
+}
+
+/// Which ends of a copy are in host memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Direction {
+    pub from_host: bool,
+    pub to_host: bool,
+}
+
+impl Direction {
+    /// Every tool says it in the copy's name: `Memcpy HtoD`, `MemcpyH2D`, `MEMORY_COPY_HOST_TO_DEVICE`.
+    pub fn of(name: &str) -> Self {
+        let has = |marks: [&str; 5]| marks.iter().any(|mark| name.contains(mark));
+        Direction {
+            from_host: has(["Hto", "H2", "HOST_TO", "Host-to", "Host to"]),
+            to_host: has(["toH", "2H", "TO_HOST", "to-Host", "to Host"]),
+        }
+    }
+}
 
 /// A kernel's run, on the track of its queue. The event's name is the readable one.
 #[derive(Clone, Copy, Debug, Default)]

@@ -174,6 +174,8 @@ impl Sink {
         for index in 0..self.batches.len() {
             if !self.batches[index].is_empty() {
                 self.flush_kind(KindId(index as u32));
+                // The kind may never be used again.
+                self.batches[index].words = Vec::new();
             }
         }
         self.flush_definitions();

@@ -50,6 +50,12 @@ impl Summary {
         Summary { complete: gaps.is_empty(), collectors, kinds, gaps, notes }
     }
 
+    /// Adds a gap that no collector's count includes.
+    pub fn add_gap(&mut self, gap: Gap) {
+        self.complete = false;
+        self.gaps.push(gap);
+    }
+
     pub fn events(&self) -> u64 {
         self.collectors.values().map(|totals| totals.events).sum()
     }

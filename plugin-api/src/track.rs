@@ -51,6 +51,11 @@ pub struct Track {
 impl Track {
     pub const MAX_DEPTH: usize = 32;
 
+    /// The queue's and the stream's number; 0 for a track that is no queue.
+    pub fn queue_numbers(&self) -> (i64, i64) {
+        if let Role::Queue { queue, stream } = self.role { (queue, stream) } else { (0, 0) }
+    }
+
     pub fn new(parent: impl Into<Option<TrackId>>, name: impl Into<String>, role: Role) -> Self {
         Track { parent: parent.into(), name: name.into(), role, start_ns: None, end_ns: None }
     }

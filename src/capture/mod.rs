@@ -13,7 +13,7 @@ mod columns;
 mod reader;
 mod writer;
 
-pub use reader::read;
+pub use reader::{Filter, read, read_filtered};
 pub use writer::Writer;
 
 /// The name of its source.

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use tracebus_plugin_api::{Input, Plugin, Relay, Sink, Source, register, settings};
+use tracebus_plugin_api::{Batch, Catalog, Definition, Input, Kind, Plugin, Relay, Sink, Source, register, settings};
 use zstd::bulk::Decompressor;
 
 use super::columns::Codec;
@@ -28,7 +28,30 @@ impl Source for Capture {
 }
 
 /// Keeps everything before a torn or damaged frame, and reports the rest as a gap. `path` is for messages.
-pub fn read(mut file: impl Read, path: &Path, sink: &mut Sink) -> Result<()> {
+pub fn read(file: impl Read, path: &Path, sink: &mut Sink) -> Result<()> {
+    read_with(file, path, sink, None)
+}
+
+/// Chooses among the events of a capture that this process wrote. It sees the capture's own ids.
+pub trait Filter {
+    /// Whether any event of a frame with this first and last time may be kept.
+    fn wants(&self, _range_ns: [i64; 2]) -> bool {
+        true
+    }
+
+    fn edit(&mut self, catalog: &Catalog, kind: &Kind, batch: &mut Batch);
+}
+
+pub fn read_filtered(file: impl Read, path: &Path, sink: &mut Sink, filter: &mut dyn Filter) -> Result<()> {
+    read_with(file, path, sink, Some((filter, Catalog::default())))
+}
+
+fn read_with(
+    mut file: impl Read,
+    path: &Path,
+    sink: &mut Sink,
+    filter: Option<(&mut dyn Filter, Catalog)>,
+) -> Result<()> {
     let mut header = [0; 12];
     let whole = file.read_exact(&mut header).is_ok();
     ensure!(whole && header.starts_with(MAGIC), "this is not a tracebus capture");
@@ -45,6 +68,7 @@ pub fn read(mut file: impl Read, path: &Path, sink: &mut Sink) -> Result<()> {
         payload: Vec::new(),
         codec: Codec::default(),
         relay: Relay::default(),
+        filter,
     };
     loop {
         match reader.frame(sink) {
@@ -59,7 +83,7 @@ pub fn read(mut file: impl Read, path: &Path, sink: &mut Sink) -> Result<()> {
     }
 }
 
-struct Reader<R> {
+struct Reader<'a, R> {
     file: R,
     /// Where the current frame starts.
     offset: u64,
@@ -68,9 +92,10 @@ struct Reader<R> {
     payload: Vec<u8>,
     codec: Codec,
     relay: Relay,
+    filter: Option<(&'a mut dyn Filter, Catalog)>,
 }
 
-impl<R: Read> Reader<R> {
+impl<R: Read> Reader<'_, R> {
     /// Passes on one frame, and returns its type.
     fn frame(&mut self, sink: &mut Sink) -> Result<u32> {
         self.read_stored(0, HEAD_BYTES)?;
@@ -79,18 +104,30 @@ impl<R: Read> Reader<R> {
         ensure!(stored_bytes.max(raw_bytes) as usize <= MAX_PAYLOAD_BYTES + (1 << 20), "a frame is too large");
         self.read_stored(HEAD_BYTES, stored_bytes as usize)?;
         ensure!(crc32fast::hash(&self.stored[4..]) == checksum, "a frame's checksum is wrong");
+        let range_ns = [2, 3].map(|index| i64::from_le_bytes(self.stored.as_chunks().0[index]));
+        if frame_type == EVENTS && self.filter.as_ref().is_some_and(|(filter, _)| !filter.wants(range_ns)) {
+            self.offset += self.stored.len() as u64;
+            return Ok(frame_type);
+        }
         self.payload.clear();
         self.payload.reserve(raw_bytes as usize);
         self.decompressor.decompress_to_buffer(&self.stored[HEAD_BYTES..], &mut self.payload)?;
         match frame_type {
             DEFINITIONS => {
                 for definition in serde_json::Deserializer::from_slice(&self.payload).into_iter() {
-                    self.relay.define(definition.context("a definition is damaged")?, sink)?;
+                    let definition: Definition = definition.context("a definition is damaged")?;
+                    self.filter.iter_mut().for_each(|(_, catalog)| catalog.define(definition.clone()));
+                    self.relay.define(definition, sink)?;
                 }
             }
             EVENTS => {
-                let batch = self.codec.decode(&self.payload, |kind| self.relay.empty_batch(kind, sink))?;
-                self.relay.pass(batch, sink)?;
+                let mut batch = self.codec.decode(&self.payload, |kind| self.relay.empty_batch(kind, sink))?;
+                if let Some((filter, catalog)) = &mut self.filter {
+                    filter.edit(catalog, sink.catalog().kind(batch.kind), &mut batch);
+                }
+                if !batch.is_empty() {
+                    self.relay.pass(batch, sink)?;
+                }
             }
             END => {}
             _ => bail!("a frame has the unknown type {frame_type}"),

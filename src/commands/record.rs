@@ -52,15 +52,12 @@ pub fn run(options: &Options, command: &[OsString], inherited: Inherited) -> Res
     if !profile.exporters.is_empty() || written.is_err() {
         match export_capture(&profile, &folder) {
             Ok(exported) => summary = exported,
-            Err(error) => output::add_failure(&mut summary, "export", &error),
+            Err(error) => summary.add_gap(output::failure("export", &error)),
         }
     }
     if let Err(error) = written.as_ref() {
-        output::add_failure(
-            &mut summary,
-            "capture",
-            &anyhow::anyhow!("writing stopped early, and what came before was kept: {error:#}"),
-        );
+        let error = anyhow::anyhow!("writing stopped early, and what came before was kept: {error:#}");
+        summary.add_gap(output::failure("capture", &error));
     }
     output::conclude(folder, &summary, Some(status), &highlights.into_inner())?;
     let failed = written.is_err() || (options.strict && !summary.complete);
@@ -71,6 +68,6 @@ fn export_capture(profile: &Profile, folder: &Folder) -> Result<Summary> {
     let path = output::find_capture(folder.path());
     let file = File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
     let progress = Progress::start(file.metadata()?.len());
-    Ok(output::export(Bus::default(), profile, folder, |sink| capture::read(progress.watch(file), &path, sink))?
-        .summary)
+    Ok(output::export(Bus::default(), profile, folder, "", |sink| capture::read(progress.watch(file), &path, sink))?
+        .into_summary())
 }

@@ -13,6 +13,7 @@ use crate::capture;
 
 const SUMMARY: &str = "summary.json";
 const STAGING: &str = ".tracebus-unfinished";
+const SCRATCH: &str = "scratch";
 /// In plain sight, since it is what a killed recorder leaves.
 const UNFINISHED_CAPTURE: &str = "capture.tbus.partial";
 
@@ -81,8 +82,13 @@ impl Folder {
     /// A new empty folder whose contents [`Folder::publish`] moves into place.
     pub fn stage(&self, name: &str) -> Result<PathBuf> {
         let stage = self.path.join(STAGING).join(name);
-        fs::create_dir(&stage).with_context(|| format!("cannot write to {}", self.path.display()))?;
+        fs::create_dir_all(&stage).with_context(|| format!("cannot write to {}", self.path.display()))?;
         Ok(stage)
+    }
+
+    /// A folder for temporary files, on the file system that the user chose for large ones.
+    pub fn scratch(&self) -> Result<PathBuf> {
+        self.stage(SCRATCH)
     }
 
     /// A capture for a recording. It stays hidden until [`Folder::reveal_capture`].
@@ -105,6 +111,7 @@ impl Folder {
     /// Moves everything staged into place, the summary last. Returns the files of the run.
     pub fn publish(mut self, summary: &Summary, exit_status: Option<u8>) -> Result<Vec<PathBuf>> {
         let staging = self.path.join(STAGING);
+        _ = fs::remove_dir_all(staging.join(SCRATCH));
         let mut moves = Vec::new();
         for entry in walkdir::WalkDir::new(&staging).min_depth(2).sort_by_file_name() {
             let entry = entry?;

@@ -21,10 +21,9 @@ use crate::text;
 const MAX_EVENTS_FOR_THE_UI: u64 = 10_000_000;
 const GAPS_SHOWN: usize = 10;
 
-/// Counts a failure after the events were written as one more reason why the run is incomplete.
-pub fn add_failure(summary: &mut Summary, what: &str, error: &anyhow::Error) {
-    summary.complete = false;
-    summary.gaps.push(Gap { collector: what.to_owned(), reason: format!("{error:#}"), dropped: 0, time_ns: None });
+/// A failure after the events were written, as one more reason why the run is incomplete.
+pub fn failure(what: &str, error: &anyhow::Error) -> Gap {
+    Gap { collector: what.to_owned(), reason: format!("{error:#}"), dropped: 0, time_ns: None }
 }
 
 /// Puts the files in place and tells the user how it went.
@@ -49,13 +48,15 @@ pub fn conclude(folder: Folder, summary: &Summary, exit_status: Option<u8>, high
         let mut names: Vec<_> =
             files.iter().filter_map(|file| file.iter().next()).map(|name| name.to_string_lossy()).collect();
         names.dedup();
-        write!(report, "\n  files in {}: {}", path.display(), names.join(" "))?;
+        let listed = text::some_of(&names.iter().map(|name| name.to_string()).collect::<Vec<_>>());
+        write!(report, "\n  files in {}: {}", path.display(), listed)?;
         if names.contains(&"trace.pftrace".into()) {
             write!(report, "\n  open {} at https://ui.perfetto.dev", path.join("trace.pftrace").display())?;
             if summary.events() > MAX_EVENTS_FOR_THE_UI {
                 write!(
                     report,
-                    "\n  warning: the UI holds about 10 M slices; record less, or query the trace with trace_processor"
+                    "\n  warning: the UI holds about 10 M slices; cut the trace with `tracebus convert {} --split 5000000`, or --from and --to",
+                    path.display()
                 )?;
             }
         }

@@ -38,6 +38,11 @@ impl Progress {
         Progress { bar, ticker: Some((stop, ticker)) }
     }
 
+    /// Adds to the bytes that are to be read.
+    pub fn expect(&self, bytes: u64) {
+        self.bar.inc_length(bytes);
+    }
+
     /// Advances the bar by what is read.
     pub fn watch<R: Read>(&self, input: R) -> impl Read + use<R> {
         self.bar.wrap_read(input)

@@ -23,6 +23,7 @@ pub use signals::Signals;
 
 use crate::profile::{self, Profile};
 use crate::sys::{self, Inherited};
+use crate::text;
 use clock::{Timebase, now_ns};
 use collectors::Collectors;
 use inbox::Inbox;
@@ -129,7 +130,7 @@ pub fn record(
 
     let left = if all_ended { Vec::new() } else { procfs::descendants() };
     if !left.is_empty() {
-        let reason = format!("the recording ended with these processes still running: {}", tree::some_of(&left));
+        let reason = format!("the recording ended with these processes still running: {}", text::some_of(&left));
         context.own_sink().gap(reason, 0, Some(now_ns()));
     }
     tree.finish(&inbox, &mut context);

@@ -177,7 +177,7 @@ impl Tree {
         for (program, pids) in &self.unrecorded {
             let cause =
                 "it is static or set-user-ID, or was started without LD_PRELOAD and the TRACEBUS_AGENT variables";
-            sink.gap(format!("{program} (pid {}) was not recorded: {cause}", some_of(pids)), 0, None);
+            sink.gap(format!("{program} (pid {}) was not recorded: {cause}", text::some_of(pids)), 0, None);
         }
         if self.stalled_ns > 0 {
             let waited = text::duration(self.stalled_ns);
@@ -185,14 +185,5 @@ impl Tree {
                 "threads waited {waited} in all for the recorder; a larger capture.buffer absorbs longer bursts"
             ));
         }
-    }
-}
-
-/// A list that stays short enough to read.
-pub fn some_of(items: &[String]) -> String {
-    const SHOWN: usize = 10;
-    match items.split_at_checked(SHOWN) {
-        Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
-        _ => items.join(", "),
     }
 }

@@ -5,14 +5,15 @@ mod rocprof;
 mod statistics;
 mod table;
 
+use std::collections::hash_map::Entry;
 use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
-use tracebus_plugin_api::{Batch, Catalog, Exporter, ExporterConfig, Kind, Plugin, Result, register, settings};
+use tracebus_plugin_api::{Batch, Catalog, Exporter, ExporterConfig, Plugin, Result, Shape, register, settings};
 
-use crate::unique::UniqueNames;
+use crate::unique::{UniqueNames, stem_of};
+use generic::KindFile;
 use rocprof::GpuFiles;
-use table::Table;
 
 settings! {
     /// Writes a file for each kind of event into csv/. GPU kinds get rocprofv3's names and headers.
@@ -35,7 +36,7 @@ struct Csv {
     folder: PathBuf,
     gpu: GpuFiles,
     names: UniqueNames,
-    tables: HashMap<Kind, Table>,
+    tables: HashMap<(String, Shape), KindFile>,
 }
 
 impl Exporter for Csv {
@@ -44,18 +45,17 @@ impl Exporter for Csv {
             return Ok(());
         }
         let kind = catalog.kind(batch.kind);
-        let table = match self.tables.get_mut(kind) {
-            Some(table) => table,
-            None => {
-                let table = generic::create(&self.folder, &self.names.claim(&kind.name, "._-"), kind)?;
-                self.tables.entry(kind.clone()).or_insert(table)
+        let file = match self.tables.entry((kind.name.clone(), kind.shape)) {
+            Entry::Occupied(file) => file.into_mut(),
+            Entry::Vacant(place) => {
+                place.insert(KindFile::create(&self.folder, self.names.claim(&stem_of(catalog, kind), "._-"), kind)?)
             }
         };
-        generic::write(table, catalog, batch)
+        file.write(catalog, batch)
     }
 
     fn finish(self: Box<Self>, catalog: &Catalog) -> Result<()> {
-        self.tables.into_values().try_for_each(Table::finish)?;
+        self.tables.into_values().try_for_each(KindFile::finish)?;
         self.gpu.finish(catalog)?;
         generic::write_tracks(&self.folder, catalog)?;
         generic::write_summary(&self.folder, catalog)

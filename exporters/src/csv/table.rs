@@ -10,6 +10,7 @@ pub struct Table {
     writer: Writer<File>,
     row: ByteRecord,
     scratch: String,
+    header_cells: usize,
 }
 
 impl Table {
@@ -20,9 +21,11 @@ impl Table {
         header: impl IntoIterator<Item = &'a str>,
     ) -> Result<Self> {
         let path = folder.join(format!("{stem}.csv"));
-        let writer = WriterBuilder::new().quote_style(quotes).buffer_capacity(64 << 10).from_path(path)?;
-        let mut table = Table { writer, row: ByteRecord::new(), scratch: String::new() };
+        let writer =
+            WriterBuilder::new().quote_style(quotes).flexible(true).buffer_capacity(64 << 10).from_path(path)?;
+        let mut table = Table { writer, row: ByteRecord::new(), scratch: String::new(), header_cells: 0 };
         header.into_iter().for_each(|name| _ = table.text(name));
+        table.header_cells = table.row.len();
         table.end_row()?;
         Ok(table)
     }
@@ -71,6 +74,15 @@ impl Table {
     pub fn end_row(&mut self) -> Result<()> {
         self.writer.write_byte_record(&self.row)?;
         self.row.clear();
+        Ok(())
+    }
+
+    /// Copies the rows of another table, and gives short ones empty cells.
+    pub fn copy_padded(&mut self, rows: &mut csv::Reader<File>) -> Result<()> {
+        while rows.read_byte_record(&mut self.row)? {
+            (self.row.len()..self.header_cells).for_each(|_| self.row.push_field(b""));
+            self.end_row()?;
+        }
         Ok(())
     }
 

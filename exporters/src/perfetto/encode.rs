@@ -158,10 +158,7 @@ impl Body<'_> {
         for (position, &iid) in self.field_iids.iter().enumerate() {
             let value = self.row.value(position);
             self.annotate(event::ANNOTATIONS, iid, value, out);
-            // Never a terminating id: one launch may have many kernels, and a kernel no recorded launch.
-            if let Value::FlowOut(flow) | Value::FlowIn(flow) = value {
-                out.fixed64(event::FLOW_IDS, flow.0 + 1);
-            }
+            link(value, out);
         }
         if self.event.unfinished {
             self.annotate(event::ANNOTATIONS, UNFINISHED_IID, Value::Bool(true), out);
@@ -231,5 +228,14 @@ impl Body<'_> {
                 self.annotate(annotation::DICT_ENTRIES, iid, self.row.value(position), out);
             }
         });
+        self.row.values().for_each(|value| link(value, out));
+    }
+}
+
+/// Never a terminating id: one launch may have many kernels, and a kernel no recorded launch.
+#[inline(always)]
+fn link(value: Value, out: &mut Vec<u8>) {
+    if let Value::FlowOut(flow) | Value::FlowIn(flow) = value {
+        out.fixed64(event::FLOW_IDS, flow.0.wrapping_add(1));
     }
 }

@@ -1,29 +1,16 @@
 //! Turns events into rows of rocpd's tables.
 
 use foldhash::HashMap;
-use tracebus_plugin_api::kinds::GPU_KERNEL;
+use tracebus_plugin_api::kinds::{Direction, GPU_COPY, GPU_KERNEL};
 use tracebus_plugin_api::{Batch, Catalog, Event, Kind, KindId, NameId, Row, Shape, TrackId, Type, Value};
 
-use super::places::{Owner, Places};
+use super::places::{Agent, Owner, Places};
 use super::rows::Rows;
 
-/// The fields of a kernel that have columns of their own, in the order that `kernel` takes them.
-const KERNEL_FIELDS: [&str; 14] = [
-    "correlation",
-    "launch_tid",
-    "symbol",
-    "scalar_registers",
-    "registers",
-    "accumulator_registers",
-    "scratch_bytes",
-    "shared_bytes",
-    "workgroup_x",
-    "workgroup_y",
-    "workgroup_z",
-    "grid_x",
-    "grid_y",
-    "grid_z",
-];
+/// The fields that have columns of their own, in the order that `kernel` and `copy` take them.
+pub const KERNEL_FIELDS: &str = "correlation launch_tid dispatch_id symbol scalar_registers registers accumulator_registers \
+    scratch_bytes shared_bytes workgroup_x workgroup_y workgroup_z grid_x grid_y grid_z";
+pub const COPY_FIELDS: &str = "correlation launch_tid bytes source_agent target_agent";
 
 const EMPTY_STRING_ID: i64 = 1;
 
@@ -38,6 +25,7 @@ pub struct Tables {
     reading: Rows,
     symbol: Rows,
     dispatch: Rows,
+    copy: Rows,
     row: Rows,
 }
 
@@ -62,13 +50,18 @@ impl Tables {
                 event_id, private_segment_size, group_segment_size, workgroup_size_x, workgroup_size_y, workgroup_size_z,
                 grid_size_x, grid_size_y, grid_size_z"#,
             ),
+            copy: rocpd(
+                "memory_copy",
+                r#"nid, pid, tid, start, "end", name_id, src_agent_id, dst_agent_id, size, queue_id, stream_id,
+                region_name_id, event_id"#,
+            ),
             row: Rows::new("tracebus_row", "event_id, track_id, timestamp"),
         }
     }
 
     pub fn take(&mut self) -> Vec<Rows> {
-        let Tables { string, event, region, track, sample, counter, reading, symbol, dispatch, row } = self;
-        let all = [string, event, region, track, sample, counter, reading, symbol, dispatch, row];
+        let Tables { string, event, region, track, sample, counter, reading, symbol, dispatch, copy, row } = self;
+        let all = [string, event, region, track, sample, counter, reading, symbol, dispatch, copy, row];
         all.into_iter().filter_map(Rows::take).collect()
     }
 }
@@ -124,10 +117,11 @@ impl Events {
         self.places.update(catalog);
         self.names.resize(catalog.name_count(), 0);
         let kind = catalog.kind(batch.kind);
-        let kernel_fields = (kind.name == GPU_KERNEL && kind.shape == Shape::Slice)
-            .then(|| KERNEL_FIELDS.map(|name| kind.position(name)));
-        let loose =
-            kind.fields.iter().enumerate().filter(|(at, _)| kernel_fields.is_none_or(|own| !own.contains(&Some(*at))));
+        let table = if kind.shape == Shape::Slice { kind.name.as_str() } else { "" };
+        let own = [(GPU_KERNEL, KERNEL_FIELDS), (GPU_COPY, COPY_FIELDS)].into_iter().filter(|it| it.0 == table);
+        let own: Vec<_> = own.flat_map(|it| it.1.split_whitespace()).map(|name| kind.position(name)).collect();
+        let (is_kernel, is_copy) = (table == GPU_KERNEL, table == GPU_COPY);
+        let loose = kind.fields.iter().enumerate().filter(|(at, _)| !own.contains(&Some(*at)));
         let layout = Layout {
             category: self.string(&kind.name),
             flow: kind.fields.iter().position(|field| matches!(field.ty, Type::FlowOut | Type::FlowIn)),
@@ -137,14 +131,15 @@ impl Events {
             let event = row.event();
             let owner = self.places.owner(catalog, event.track);
             self.event(catalog, &layout, row);
-            match (kind.shape, &kernel_fields) {
-                (_, Some(fields)) => self.kernel(catalog, owner, event, fields.map(|position| row.get(position))),
-                (Shape::Slice, _) => self.region(catalog, owner, event),
-                (Shape::Row, _) => {
+            match kind.shape {
+                _ if is_kernel => self.kernel(catalog, owner, event, std::array::from_fn(|at| row.get(own[at]))),
+                _ if is_copy => self.copy(catalog, owner, event, std::array::from_fn(|at| row.get(own[at]).integer())),
+                Shape::Slice => self.region(catalog, owner, event),
+                Shape::Row => {
                     let track = self.track(catalog, owner, event);
                     self.tables.row.integers([self.events, track]).optional(event.timed.then_some(event.start_ns));
                 }
-                (Shape::Instant | Shape::Sample | Shape::Counter, _) => {
+                Shape::Instant | Shape::Sample | Shape::Counter => {
                     let track = self.track(catalog, owner, event);
                     self.tables.sample.integers([track, event.start_ns, self.events]);
                     if kind.shape == Shape::Counter {
@@ -201,8 +196,8 @@ impl Events {
         ]);
     }
 
-    fn kernel(&mut self, catalog: &Catalog, owner: Owner, event: Event, values: [Value; KERNEL_FIELDS.len()]) {
-        let [_, launch_tid, symbol, scalar, vector, accumulator, scratch, shared, sizes @ ..] = values;
+    fn kernel(&mut self, catalog: &Catalog, owner: Owner, event: Event, values: [Value; 15]) {
+        let [_, launch_tid, dispatch_id, symbol, scalar, vector, accumulator, scratch, shared, sizes @ ..] = values;
         let (agent, queue) = self.places.queue(catalog, event.track);
         let thread = self.places.launcher(catalog, event.track, launch_tid.integer());
         let registers = [scalar, vector, accumulator].map(Value::integer);
@@ -215,11 +210,32 @@ impl Events {
             next
         });
         self.dispatches += 1;
-        let rows = self.tables.dispatch.integers([owner.node, owner.process, thread, agent, symbol, self.dispatches]);
+        let rows = self.tables.dispatch.integers([
+            owner.node,
+            owner.process,
+            thread,
+            agent,
+            symbol,
+            dispatch_id.integer().unwrap_or(self.dispatches),
+        ]);
         rows.integers([queue, queue, event.start_ns, event.end_ns(), EMPTY_STRING_ID, self.events]);
         rows.optional(scratch.integer())
             .optional(shared.integer())
             .integers(sizes.map(|size| size.integer().unwrap_or(0)));
+    }
+
+    fn copy(&mut self, catalog: &Catalog, owner: Owner, event: Event, values: [Option<i64>; 5]) {
+        let [_, launch_tid, bytes, source, target] = values;
+        let (own_gpu, queue) = self.places.queue(catalog, event.track);
+        let (thread, name) = (self.places.launcher(catalog, event.track, launch_tid), self.name(catalog, event.name));
+        let Direction { from_host, to_host } = Direction::of(catalog.name(event.name));
+        let agents = [(from_host, source), (to_host, target)].map(|end| match end {
+            (true, index) => self.places.agent(owner, Agent::Cpu(index)),
+            (false, Some(index)) => self.places.agent(owner, Agent::Gpu(index)),
+            (false, None) => own_gpu,
+        });
+        let rows = self.tables.copy.integers([owner.node, owner.process, thread, event.start_ns, event.end_ns(), name]);
+        rows.integers(agents).integers([bytes.unwrap_or(0), queue, queue, EMPTY_STRING_ID, self.events]);
     }
 
     fn readings(&mut self, catalog: &Catalog, owner: Owner, (id, kind): (KindId, &Kind), row: Row) {

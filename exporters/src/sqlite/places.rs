@@ -11,10 +11,17 @@ use tracebus_plugin_api::{Catalog, Result, Role, TrackId};
 use crate::unique::UniqueIds;
 
 /// Row ids of a track's node and process.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Owner {
     pub node: i64,
     pub process: i64,
+}
+
+/// With its index, if known.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Agent {
+    Cpu(Option<i64>),
+    Gpu(i64),
 }
 
 struct Thread {
@@ -36,8 +43,10 @@ pub struct Places {
     by_track: Vec<(Option<Owner>, Option<i64>)>,
     /// Positions in `threads`, by process row and tid.
     by_tid: HashMap<(i64, i64), usize>,
-    /// Queue tracks that ran kernels, with the track of their device.
-    queues: IndexMap<TrackId, TrackId>,
+    /// Tracks that had GPU work, with the row of their agent.
+    queues: IndexMap<TrackId, i64>,
+    /// A row's id is its position. The track, if any, has its name.
+    agents: IndexMap<(Owner, Agent), Option<TrackId>>,
 }
 
 impl Places {
@@ -64,7 +73,7 @@ impl Places {
     #[inline]
     pub fn owner(&mut self, catalog: &Catalog, track: TrackId) -> Owner {
         *self.by_track[track.index()].0.get_or_insert_with(|| {
-            let root = catalog.ancestry(track).last().map_or(track, |(id, _)| id);
+            let root = catalog.root_of(track);
             let (key, pid) = catalog.process_of(track).unwrap_or((root, 0));
             *self
                 .processes
@@ -98,8 +107,21 @@ impl Places {
 
     /// Row ids of a GPU track's agent and queue. The stream has the queue's id, and the code object the agent's.
     pub fn queue(&mut self, catalog: &Catalog, track: TrackId) -> (i64, i64) {
-        let device = *self.queues.entry(track).or_insert_with(|| catalog.device_of(track).map_or(track, |(id, _)| id));
-        (device.0.into(), track.0.into())
+        if let Some(&agent) = self.queues.get(&track) {
+            return (agent, track.0.into());
+        }
+        let (owner, device) = (self.owner(catalog, track), catalog.device_of(track));
+        let agent = self.agent(owner, Agent::Gpu(device.map_or(0, |(_, index)| index)));
+        self.agents[agent as usize] = device.map(|(id, _)| id);
+        self.queues.insert(track, agent);
+        (agent, track.0.into())
+    }
+
+    pub fn agent(&mut self, owner: Owner, agent: Agent) -> i64 {
+        let entry = self.agents.entry((owner, agent));
+        let id = entry.index() as i64;
+        entry.or_default();
+        id
     }
 
     fn add_thread(&mut self, owner: Owner, tid: Option<i64>) -> usize {
@@ -116,16 +138,19 @@ impl Places {
             let sql = format!("INSERT OR IGNORE INTO rocpd_info_{table}{suffix} ({columns}) VALUES ({marks})");
             database.prepare_cached(&sql)?.execute(values)
         };
-        for (queue, device) in std::mem::take(&mut self.queues) {
-            let Owner { node, process } = self.owner(catalog, queue);
-            let (name, index) = (&catalog.track(device).name, catalog.device_of(device).map_or(0, |(_, index)| index));
-            let columns = "id, nid, pid, type, absolute_index, logical_index, type_index, name, product_name";
-            insert("agent", columns, params![device.0, node, process, "GPU", index, index, index, name, name])?;
-            insert("code_object", "id, nid, pid, agent_id", params![device.0, node, process, device.0])?;
-            let (queue_number, stream_number) = match catalog.track(queue).role {
-                Role::Queue { queue, stream } => (queue, stream),
-                _ => (0, 0),
+        for (id, (&(Owner { node, process }, agent), track)) in (0i64..).zip(&self.agents) {
+            let (family, index) = match agent {
+                Agent::Cpu(index) => ("CPU", index),
+                Agent::Gpu(index) => ("GPU", Some(index)),
             };
+            let name = track.map_or(family, |track| &catalog.track(track).name);
+            let columns = "id, nid, pid, type, absolute_index, logical_index, type_index, name, product_name";
+            insert("agent", columns, params![id, node, process, family, index, index, index, name, name])?;
+            insert("code_object", "id, nid, pid, agent_id", params![id, node, process, id])?;
+        }
+        for queue in std::mem::take(&mut self.queues).into_keys() {
+            let Owner { node, process } = self.owner(catalog, queue);
+            let (queue_number, stream_number) = catalog.track(queue).queue_numbers();
             insert("queue", "id, nid, pid, name", params![queue.0, node, process, format!("Queue {queue_number}")])?;
             insert("stream", "id, nid, pid, name", params![queue.0, node, process, format!("Stream {stream_number}")])?;
         }
@@ -133,6 +158,11 @@ impl Places {
         for (&id, &Owner { node, process }) in &self.processes {
             let host = &catalog.track(TrackId(node as u32)).name;
             insert("node", "id, hash, machine_id, hostname", params![node, node, format!("{host}#{node}"), host])?;
+            if let Role::Host { rank, origin_ns } = catalog.track(TrackId(node as u32)).role {
+                database
+                    .prepare_cached("INSERT OR IGNORE INTO tracebus_host VALUES (?, ?, ?)")?
+                    .execute(params![node, rank, origin_ns])?;
+            }
             let track = catalog.track(id);
             let (pid, parent, command) = match &track.role {
                 Role::Process { pid, parent_pid, command } => (*pid, *parent_pid, command.as_str()),

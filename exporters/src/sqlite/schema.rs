@@ -2,12 +2,16 @@
 
 use std::fmt::Write;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use rusqlite::Connection;
-use tracebus_plugin_api::kinds::GPU_KERNEL;
+use tracebus_plugin_api::kinds::{GPU_COPY, GPU_KERNEL};
 use tracebus_plugin_api::{Catalog, Result, Shape};
 
-use crate::unique::UniqueNames;
+use super::events::{COPY_FIELDS, KERNEL_FIELDS};
+use crate::unique::{UniqueNames, stem_of};
+
+/// SQLite allows 2000 columns. Further fields are still in `extdata`.
+const MAX_VIEW_FIELDS: usize = 1900;
 
 /// Returns the suffix of the tables' names. AMD's reader finds them by it.
 pub fn create(database: &Connection) -> Result<String> {
@@ -39,26 +43,32 @@ pub fn create(database: &Connection) -> Result<String> {
 
 /// Makes `kind_lock_call` and so on. An event's fields are stored as JSON in its `extdata`.
 pub fn create_kind_views(database: &Connection, catalog: &Catalog) -> Result<()> {
-    let mut fields_by_kind = IndexMap::<(&str, Shape), indexmap::IndexSet<&str>>::new();
+    let mut fields_by_kind = IndexMap::<(&str, Shape), (String, IndexSet<&str>)>::new();
     for (_, kind) in catalog.kinds() {
-        let fields = fields_by_kind.entry((&kind.name, kind.shape)).or_default();
+        let (_, fields) =
+            fields_by_kind.entry((&kind.name, kind.shape)).or_insert_with(|| (stem_of(catalog, kind), IndexSet::new()));
         fields.extend(kind.fields.iter().map(|field| field.name.as_str()));
     }
     let mut names = UniqueNames::default();
-    for ((kind, shape), fields) in fields_by_kind {
-        let view = names.claim(&format!("kind_{kind}"), "_");
-        let (columns, source) = match shape {
-            Shape::Slice if kind == GPU_KERNEL => {
-                database.execute_batch(&format!("CREATE VIEW {view} AS SELECT * FROM kernels"))?;
-                continue;
-            }
-            Shape::Slice => {
-                (r#"start, "end", duration, json_extract(extdata, '$.unfinished') IS 1 AS unfinished"#, "regions")
-            }
-            Shape::Row => ("timestamp", "tracebus_rows"),
-            Shape::Instant | Shape::Counter | Shape::Sample => ("timestamp", "samples"),
+    for ((kind, shape), (stem, mut fields)) in fields_by_kind {
+        // GPU work has rocpd's own view, and only the fields that it lacks in `extdata`.
+        let gpu_work = |view: &str, table: &str| {
+            format!(
+                "(SELECT v.*, e.extdata FROM {view} v JOIN {table} w ON w.id = v.id JOIN rocpd_event e ON e.id = w.event_id)"
+            )
         };
-        let mut sql = format!("CREATE VIEW {view} AS SELECT id, name, pid, tid, {columns}");
+        let slice =
+            r#"id, name, pid, tid, start, "end", duration, json_extract(extdata, '$.unfinished') IS 1 AS unfinished"#;
+        let (columns, source, own) = match (shape, kind) {
+            (Shape::Slice, GPU_KERNEL) => ("*", gpu_work("kernels", "rocpd_kernel_dispatch"), KERNEL_FIELDS),
+            (Shape::Slice, GPU_COPY) => ("*", gpu_work("memory_copies", "rocpd_memory_copy"), COPY_FIELDS),
+            (Shape::Slice, _) => (slice, "regions".to_owned(), ""),
+            (Shape::Row, _) => ("id, name, pid, tid, timestamp", "tracebus_rows".to_owned(), ""),
+            _ => ("id, name, pid, tid, timestamp", "samples".to_owned(), ""),
+        };
+        own.split_whitespace().for_each(|name| _ = fields.shift_remove(name));
+        let mut sql = format!("CREATE VIEW {} AS SELECT {columns}", names.claim(&format!("kind_{stem}"), "_"));
+        fields.truncate(MAX_VIEW_FIELDS);
         for field in fields {
             if !field.is_empty() && field.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
                 write!(sql, ", json_extract(extdata, '$.{field}')")?;

@@ -258,11 +258,14 @@ CREATE TABLE tracebus_summary (complete INTEGER NOT NULL, events INTEGER NOT NUL
 
 CREATE TABLE tracebus_gaps (collector TEXT NOT NULL, reason TEXT NOT NULL, dropped INTEGER NOT NULL, timestamp BIGINT);
 
+-- `origin` is the wall-clock time, in nanoseconds since 1970, at which the timestamps of a node are 0.
+CREATE TABLE tracebus_host (nid INTEGER PRIMARY KEY, rank INTEGER, origin BIGINT);
+
 -- Events of the shape `row`, for which rocpd has no table. The timestamp is the start of the slice they belong to.
 CREATE TABLE tracebus_row (event_id INTEGER PRIMARY KEY, track_id INTEGER NOT NULL, timestamp BIGINT);
 
 CREATE VIEW tracebus_rows AS
-SELECT item.event_id AS id, category.string AS category, label.string AS name, process.pid, thread.tid,
+SELECT item.event_id AS id, category.string AS category, label.string AS name, track.nid, process.pid, thread.tid,
     item.timestamp, event.extdata
 FROM tracebus_row item
 JOIN rocpd_event event ON event.id = item.event_id

@@ -1,0 +1,98 @@
+//! Perfetto's track descriptors, as our tree.
+
+use foldhash::HashMap;
+use tracebus_plugin_api::{Track, TrackId};
+
+use super::schema::{TrackDescriptor, text};
+use crate::sources::import::{Import, numbers_in};
+
+#[derive(Default)]
+pub struct Tracks {
+    descriptors: HashMap<u64, TrackDescriptor>,
+    resolved: HashMap<u64, TrackId>,
+    /// The running totals of counters that are written as changes.
+    totals: HashMap<u64, f64>,
+    /// tracebus wrote the file, so some names have a meaning.
+    pub ours: bool,
+}
+
+fn name_of(descriptor: &TrackDescriptor) -> String {
+    text(if descriptor.name.is_empty() { &descriptor.static_name } else { &descriptor.name }).into_owned()
+}
+
+impl Tracks {
+    /// Writers repeat descriptors, and not always in full.
+    pub fn describe(&mut self, new: TrackDescriptor, import: &mut Import) {
+        if let Some(process) = &new.process {
+            let track = import.process(process.pid);
+            import.set_command(track, &text(&process.command.join(&b' ')));
+            import.rename(track, &text(&process.name));
+            self.resolved.insert(new.uuid, track);
+        }
+        if let Some(thread) = &new.thread {
+            let process = import.process(thread.pid);
+            let track = import.thread(process, thread.tid);
+            import.rename(track, &text(&thread.name));
+            self.resolved.insert(new.uuid, track);
+        }
+        self.descriptors.entry(new.uuid).or_insert(new);
+    }
+
+    #[inline]
+    pub fn track(&mut self, uuid: Option<u64>, import: &mut Import) -> TrackId {
+        self.resolve(uuid, 0, import)
+    }
+
+    fn resolve(&mut self, uuid: Option<u64>, depth: usize, import: &mut Import) -> TrackId {
+        let Some(uuid) = uuid.filter(|&uuid| uuid != 0 && depth < Track::MAX_DEPTH) else { return import.host };
+        if let Some(&known) = self.resolved.get(&uuid) {
+            return known;
+        }
+        let (name, parent) =
+            self.descriptors.get(&uuid).map_or_else(|| (format!("track {uuid}"), None), |it| (name_of(it), it.parent));
+        let parent = self.resolve(parent, depth + 1, import);
+        let is_deepest = import.sink.catalog().ancestry(parent).count() + 2 >= Track::MAX_DEPTH;
+        let track = self
+            .special(&name, parent, import)
+            .unwrap_or_else(|| if is_deepest { parent } else { import.group(parent, &name) });
+        *self.resolved.entry(uuid).or_insert(track)
+    }
+
+    /// Tracks whose names say what they are.
+    fn special(&self, name: &str, parent: TrackId, import: &mut Import) -> Option<TrackId> {
+        let catalog = import.sink.catalog();
+        let (process, device) = (catalog.process_of(parent).map(|it| it.0), catalog.device_of(parent));
+        if name.starts_with("THREAD ") {
+            // rocprofv3: THREAD 1 (11801)
+            return Some(import.thread(process?, numbers_in(name).nth(1)?));
+        }
+        if !self.ours {
+            return None;
+        }
+        if name == "overlapping" {
+            return Some(parent);
+        }
+        if let Some((_, index)) = device.filter(|it| it.0 == parent && !name.contains(':')) {
+            let (queue, stream) = (numbers_in(name).next()?, numbers_in(name).last()?);
+            let track = import.queue(process?, index, queue, stream);
+            import.rename(track, name);
+            return Some(track);
+        }
+        // GPU 0 (product) of python 723
+        let (label, owner) = name.rsplit_once(" of ").filter(|_| parent == import.host)?;
+        let process = import.known_process(numbers_in(owner).last()?)?;
+        let track = import.device(process, numbers_in(label).next()?);
+        import.rename(track, label);
+        Some(track)
+    }
+
+    /// The track that a counter is shown under, its name, and the value that a number on it stands for.
+    pub fn counter(&mut self, uuid: u64, number: f64, import: &mut Import) -> (TrackId, String, f64) {
+        let descriptor = self.descriptors.get(&uuid).cloned().unwrap_or_default();
+        let counter = descriptor.counter.clone().unwrap_or_default();
+        let total = self.totals.entry(uuid).or_default();
+        *total = number * counter.multiplier.unwrap_or(1) as f64 + if counter.is_incremental { *total } else { 0.0 };
+        let value = *total;
+        (self.track(descriptor.parent, import), name_of(&descriptor), value)
+    }
+}

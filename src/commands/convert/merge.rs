@@ -1,0 +1,173 @@
+//! Puts several inputs on one clock, and passes on what the selection keeps.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use tracebus_plugin_api::{Input, Role, Sink, TrackId};
+
+use super::cut::{Cut, Launches};
+use super::inputs::Recognized;
+use super::selection::{Selection, names_kind};
+use super::survey::{Span, Survey};
+use crate::bus::Bus;
+use crate::capture;
+use crate::output::Progress;
+use crate::text::{self, suggest};
+
+/// An input, read into a capture.
+struct Staged {
+    label: String,
+    capture: PathBuf,
+    survey: Survey,
+    ranks: BTreeMap<TrackId, Option<u32>>,
+    /// That of its first host.
+    origin_ns: Option<i64>,
+    kinds: Vec<String>,
+    shift_ns: i64,
+}
+
+pub fn merge(
+    inputs: Vec<Recognized>,
+    selection: &Selection,
+    scratch: &Path,
+    progress: &Progress,
+    sink: &mut Sink,
+) -> Result<()> {
+    let stage_numbered = |(input, number)| stage(input, scratch.join(format!("{number}.tbus")));
+    let mut staged = inputs.into_iter().zip(0..).map(stage_numbered).collect::<Result<Vec<_>>>()?;
+    select_ranks(&mut staged, selection, sink)?;
+    check_names(&staged, selection)?;
+    let origin_ns = align(&mut staged, sink);
+    let whole = staged
+        .iter()
+        .filter_map(|it| Some(it.survey.span?.shifted(it.shift_ns)))
+        .reduce(Span::union)
+        .unwrap_or(Span(0, 0));
+    let after_start = |offset_ns: i64| whole.0.saturating_add(offset_ns);
+    let window =
+        Span(selection.from.map_or(i64::MIN, after_start), selection.to.map_or(i64::MAX, |to| after_start(to) - 1));
+    let length = text::duration(whole.1.abs_diff(whole.0));
+    ensure!(
+        window.0 <= window.1 && window.meets(whole),
+        "--from and --to select nothing: they count from the first event, and the trace lasts {length}"
+    );
+    staged.iter().try_for_each(|input| input.capture.metadata().map(|file| progress.expect(file.len())))?;
+    for input in &staged {
+        let mut cut = Cut::new(
+            selection,
+            input.ranks.keys().copied(),
+            &input.survey,
+            window.shifted(input.shift_ns.saturating_neg()),
+            input.shift_ns,
+        );
+        if selection.steps.is_some() {
+            let mut launches = Launches(&mut cut);
+            Bus::default().run(|unused| {
+                capture::read_filtered(File::open(&input.capture)?, &input.capture, unused, &mut launches)
+            })?;
+        }
+        let first_track = sink.catalog().tracks().len();
+        capture::read_filtered(progress.watch(File::open(&input.capture)?), &input.capture, sink, &mut cut)?;
+        let end_track = sink.catalog().tracks().len();
+        for id in first_track..end_track {
+            sink.update_track(TrackId(id as u32), |track| {
+                [&mut track.start_ns, &mut track.end_ns]
+                    .into_iter()
+                    .flatten()
+                    .for_each(|time| *time = time.saturating_add(input.shift_ns));
+                if let Role::Host { origin_ns: own, .. } = &mut track.role {
+                    *own = own.and(origin_ns);
+                }
+            });
+        }
+        std::fs::remove_file(&input.capture)?;
+    }
+    Ok(())
+}
+
+fn stage(input: Recognized, capture: PathBuf) -> Result<Staged> {
+    let (label, mut bus) = (input.input.path().display().to_string(), Bus::default());
+    let (writer, survey) = (bus.tap(capture::Writer::start(File::create_new(&capture)?)?), bus.tap(Survey::default()));
+    let ((), catalog) = bus.run(|sink| input.read(sink))?;
+    writer.into_inner().finish()?;
+    let hosts = catalog.tracks().filter(|(_, track)| track.parent.is_none()).map(|(id, track)| match track.role {
+        Role::Host { rank, origin_ns } => ((id, rank), origin_ns),
+        _ => ((id, None), None),
+    });
+    let (ranks, origins): (_, Vec<_>) = hosts.unzip();
+    let kinds = catalog.kinds().map(|(_, kind)| kind.name.clone()).collect();
+    Ok(Staged {
+        label,
+        capture,
+        survey: survey.into_inner(),
+        ranks,
+        origin_ns: origins.into_iter().flatten().next(),
+        kinds,
+        shift_ns: 0,
+    })
+}
+
+fn select_ranks(staged: &mut Vec<Staged>, selection: &Selection, sink: &mut Sink) -> Result<()> {
+    let mut holders = BTreeMap::<u32, Vec<&str>>::new();
+    for input in staged.iter() {
+        input.ranks.values().flatten().for_each(|&rank| holders.entry(rank).or_default().push(&input.label));
+    }
+    for (rank, labels) in holders.iter().filter(|(_, labels)| labels.len() > 1) {
+        sink.note(format!("rank {rank} is there {} times: {}", labels.len(), labels.join(", ")));
+    }
+    let Some(wanted) = &selection.ranks else { return Ok(()) };
+    let list = |ranks: &mut dyn Iterator<Item = &u32>| text::some_of(&ranks.map(u32::to_string).collect::<Vec<_>>());
+    let present: BTreeSet<u32> = holders.into_keys().collect();
+    ensure!(!present.is_empty(), "--ranks: no input says which rank it is");
+    ensure!(!wanted.is_disjoint(&present), "--ranks: the inputs have only the ranks {}", list(&mut present.iter()));
+    if !wanted.is_subset(&present) {
+        sink.speak_for("convert");
+        sink.gap(format!("no input has the ranks {}", list(&mut wanted.difference(&present))), 0, None);
+    }
+    staged.iter_mut().for_each(|input| input.ranks.retain(|_, rank| rank.is_some_and(|rank| wanted.contains(&rank))));
+    staged.retain(|input| !input.ranks.is_empty());
+    Ok(())
+}
+
+/// A kind or step that is in no input is a slip, and would give an empty trace.
+fn check_names(staged: &[Staged], selection: &Selection) -> Result<()> {
+    let kinds: BTreeSet<&str> = staged.iter().flat_map(|input| &input.kinds).map(String::as_str).collect();
+    for wanted in &selection.kinds {
+        let known = kinds.iter().any(|kind| names_kind(wanted, kind));
+        ensure!(
+            known,
+            "--kind: no input has events of the kind `{wanted}`; {}",
+            suggest(wanted, kinds.iter().copied())
+        );
+    }
+    let Some(wanted) = &selection.steps else { return Ok(()) };
+    let steps: BTreeSet<u64> = staged.iter().flat_map(|input| input.survey.steps.keys()).map(|key| key.0).collect();
+    let Some((first, last)) = steps.first().zip(steps.last()) else {
+        anyhow::bail!("--steps: no input has a ProfilerStep#N range; cut with --from and --to")
+    };
+    ensure!(steps.range(wanted.clone()).next().is_some(), "--steps: the inputs have the steps {first}..{last}");
+    Ok(())
+}
+
+/// Sets each input's shift, and returns the wall-clock time at which the merged trace's times are 0.
+fn align(staged: &mut [Staged], sink: &mut Sink) -> Option<i64> {
+    let first = staged.iter().find_map(|input| input.origin_ns);
+    let mut placed = None::<Span>;
+    let (dated, undated): (Vec<_>, Vec<_>) = staged.iter_mut().partition(|input| input.origin_ns.is_some());
+    for input in dated.into_iter().chain(undated) {
+        let Some(span) = input.survey.span else { continue };
+        input.shift_ns = match (input.origin_ns, first, placed) {
+            (Some(origin_ns), Some(first), _) => origin_ns.saturating_sub(first),
+            // Times that overlap are taken to come from one clock.
+            (_, _, Some(placed)) if !placed.meets(span) => {
+                sink.note(format!("{} has no wall-clock time, so it was moved to start with the others", input.label));
+                placed.0.saturating_sub(span.0)
+            }
+            _ => 0,
+        };
+        placed = placed.into_iter().chain([span.shifted(input.shift_ns)]).reduce(Span::union);
+    }
+    first
+}

@@ -1,0 +1,67 @@
+//! `tracebus convert`.
+//!
+//! One input with no selection streams straight to the exporters. Otherwise each input is first read into a
+//! capture of its own, since ranks, steps and time origins are known only at its end; those are then aligned,
+//! cut and merged.
+
+mod cut;
+mod inputs;
+mod merge;
+mod parts;
+mod selection;
+mod survey;
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use tracebus_plugin_api::{Input, Sink, Summary};
+
+pub use selection::Selection;
+
+use crate::bus::Bus;
+use crate::capture;
+use crate::cli::Options;
+use crate::output::{self, Exports, Folder, Highlights, Progress};
+use crate::profile::Profile;
+use parts::StartTimes;
+
+pub fn run(options: &Options, selection: &Selection, paths: &[PathBuf]) -> Result<u8> {
+    let profile = Profile::load(options)?;
+    let label = paths[0].file_stem().unwrap_or_default().to_string_lossy();
+    let folder = Folder::claim(profile.output_dir.as_deref(), &label, options.force)?;
+    let (progress, scratch) = (Progress::start(0), folder.scratch()?);
+    let (inputs, skipped) = inputs::find(paths, &profile, &progress, &scratch)?;
+    let single = inputs.len() == 1 && selection.keeps_everything();
+
+    let mut bus = Bus::default();
+    let (highlights, starts) =
+        (bus.tap(Highlights::default()), selection.split.map(|_| bus.tap(StartTimes::default())));
+    let copy = folder.stage("capture")?.join(capture::FILE_NAME);
+    // A single capture is its own copy.
+    let linked = single
+        && inputs[0].is_plain_capture()
+        && fs::canonicalize(inputs[0].input.path()).and_then(|path| fs::hard_link(path, &copy)).is_ok();
+    let writer = if linked { None } else { Some(bus.tap(capture::Writer::start(File::create_new(&copy)?)?)) };
+    let produce = |sink: &mut Sink| {
+        skipped.into_iter().for_each(|note| sink.note(note));
+        if single {
+            inputs.into_iter().try_for_each(|input| input.read(sink))
+        } else {
+            merge::merge(inputs, selection, &scratch, &progress, sink)
+        }
+    };
+    let mut exports = match starts {
+        None => output::export(bus, &profile, &folder, "", produce)?,
+        Some(_) => Exports { summary: Summary::of(&bus.run(produce)?.1), failures: Vec::new() },
+    };
+    writer.map(|writer| writer.into_inner().finish()).transpose().context("cannot write the capture")?;
+    if let Some((starts, events)) = starts.zip(selection.split) {
+        exports.failures = parts::export(starts.into_inner(), events, &copy, &profile, &folder)?;
+    }
+    drop(progress);
+    let failed = !exports.failures.is_empty();
+    let summary = exports.into_summary();
+    output::conclude(folder, &summary, None, &highlights.into_inner())?;
+    Ok(u8::from(failed || (options.strict && !summary.complete)))
+}
