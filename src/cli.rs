@@ -4,10 +4,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::commands::{self, convert::Selection, record::OWN_FAILURE};
-use crate::{sys, text};
+use crate::recorder::control::{self, Order};
+use crate::{output, sys, text};
 
 /// Records an unmodified CPU or GPU program into Perfetto, SQLite and CSV.
 #[derive(Parser)]
@@ -53,6 +55,15 @@ enum Command {
         #[arg(long, short, required = true, num_args = 1.., value_name = "FILE")]
         rules: Vec<PathBuf>,
     },
+    /// Open or end a window of a running recording, or dump its flight recorder
+    Control {
+        /// The recording's output folder
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        order: Order,
+    },
+    /// Say what this machine can record, and the remedy for what it cannot
+    Doctor,
     /// Print a script that completes the command line in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -106,6 +117,10 @@ pub fn main() -> ExitCode {
         Command::Record { options, command } => commands::record::run(&options, &command, inherited),
         Command::Convert { inputs, options, selection } => commands::convert::run(&options, &selection, &inputs),
         Command::List { topic, profile } => commands::list::run(topic, &profile),
+        Command::Control { folder, order } => control::send(&output::control_link(&folder), order)
+            .map(|()| 0)
+            .with_context(|| format!("cannot control {}", folder.display())),
+        Command::Doctor => commands::doctor::run(),
         Command::Completions { shell } => completions(shell),
         Command::Validate { database, rules } => commands::validate::run(&database, &rules),
     };

@@ -11,6 +11,7 @@ use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
@@ -25,16 +26,35 @@ use tracebus_agent::protocol::{Geometry, Region};
 pub struct Inherited {
     umask: Mode,
     pub signal_mask: SigSet,
-    dispositions: [(Signal, SigHandler); 2],
+    dispositions: [(Signal, SigHandler); 3],
 }
+
+static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+
+/// Runs before Rust's start-up code, which ignores SIGPIPE without saying how it was.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = {
+    extern "C" fn remember_sigpipe() {
+        // SAFETY: all zeros is a valid action, and the call only reads the disposition into it.
+        let action = unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(libc::SIGPIPE, std::ptr::null(), &mut action);
+            action
+        };
+        SIGPIPE_WAS_IGNORED.store(action.sa_sigaction == libc::SIG_IGN, Ordering::Relaxed);
+    }
+    remember_sigpipe
+};
 
 pub fn prepare_process() -> Inherited {
     let inherited_umask = umask(Mode::S_IWGRP | Mode::S_IWOTH);
     umask(inherited_umask | Mode::S_IWGRP | Mode::S_IWOTH);
     // A file-size limit must fail the write, not end the process; and an ignored SIGCHLD would hide statuses.
-    let dispositions = [(Signal::SIGXFSZ, SigHandler::SigIgn), (Signal::SIGCHLD, SigHandler::SigDfl)]
+    let [file_size, child] = [(Signal::SIGXFSZ, SigHandler::SigIgn), (Signal::SIGCHLD, SigHandler::SigDfl)]
         // SAFETY: neither disposition is a function.
         .map(|(number, handler)| (number, unsafe { signal(number, handler) }.unwrap_or(SigHandler::SigDfl)));
+    let pipe = if SIGPIPE_WAS_IGNORED.load(Ordering::Relaxed) { SigHandler::SigIgn } else { SigHandler::SigDfl };
     // Batches and blocks are freed and allocated thousands of times a second. Without this, glibc hands
     // their pages back to the kernel each time.
     // SAFETY: only sets thresholds.
@@ -45,7 +65,7 @@ pub fn prepare_process() -> Inherited {
     Inherited {
         umask: inherited_umask,
         signal_mask: SigSet::thread_get_mask().unwrap_or(SigSet::empty()),
-        dispositions,
+        dispositions: [file_size, child, (Signal::SIGPIPE, pipe)],
     }
 }
 

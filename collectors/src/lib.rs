@@ -6,5 +6,6 @@
 mod demangle;
 mod gpu_dispatch;
 mod locks;
+mod markers;
 mod sources;
 mod threads;

@@ -1,7 +1,7 @@
 //! The `threads` collector.
 
 use foldhash::HashMap;
-use tracebus_agent::protocol::threads::{START, unpack_name};
+use tracebus_agent::protocol::threads::{LABEL, START, unpack_name};
 use tracebus_agent::protocol::{channel, records};
 use tracebus_plugin_api::{
     Collector, CollectorConfig, Event, Kind, KindId, Launch, NameId, Notice, Plugin, Result, Run, Shape, Sink, Stream,
@@ -73,7 +73,10 @@ impl Collector for Threads {
         let Some((_, own_tid)) = sink.catalog().thread_of(stream.thread) else { return Ok(()) };
         for record in records(words) {
             let &[ticks, low, high] = record.body else { continue };
-            let time_ns = stream.clock.to_ns(ticks);
+            let (time_ns, name) = match record.head.op {
+                LABEL => (i64::MAX, stream.text(ticks as u32)),
+                _ => (stream.clock.to_ns(ticks), unpack_name([low, high])),
+            };
             let tid = if record.head.op == START { own_tid } else { record.head.small.into() };
             if record.head.op == START {
                 let name = if record.head.small == 1 { self.main } else { self.start_thread };
@@ -81,7 +84,7 @@ impl Collector for Threads {
                 sink.update_track(stream.thread, |track| _ = track.start_ns.get_or_insert(time_ns));
             }
             let track = (tid == own_tid).then_some(stream.thread);
-            self.rename((stream.process, tid), track, time_ns, unpack_name([low, high]), sink);
+            self.rename((stream.process, tid), track, time_ns, name, sink);
         }
         Ok(())
     }

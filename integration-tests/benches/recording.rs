@@ -4,7 +4,7 @@ use std::fs::File;
 use std::process::Command;
 
 use crate::measure::{Bench, Target, medians, medians_of, peak_megabytes, seconds};
-use crate::support::{c_plugin, cargo, output_of, repository, workload};
+use crate::support::{c_plugin, cargo, nvtx_workload, output_of, repository, workload};
 
 /// The figure that a workload prints.
 fn figure(command: &mut Command) -> f64 {
@@ -70,12 +70,23 @@ pub fn plugin(bench: &mut Bench) {
         c_plugin("TRACEBUS_IN_PROGRAM")
     );
     std::fs::write(bench.path("plugin.toml"), profile).unwrap();
-    let [peer, ours] =
-        medians([&|| figure(Command::new(format!("{target}/release/perfetto-sdk-peer")).arg(SLICES)), &|| {
+    let nvtx = nvtx_workload();
+    let [peer, ours, range] = medians([
+        &|| figure(Command::new(format!("{target}/release/perfetto-sdk-peer")).arg(SLICES)),
+        &|| {
             figure(
                 bench.tracebus("record", "--format none --profile").arg(bench.path("plugin.toml")).args(["--", "true"]),
             )
-        }]);
+        },
+        &|| figure(bench.tracebus("record", "--format none --profile gpu --").args([&nvtx, "many", SLICES])),
+    ]);
+    bench.report(
+        "an NVTX push and pop",
+        &format!("perfetto-sdk, {peer:.0} ns"),
+        range,
+        "ns",
+        Target::AtMost(peer / 5.0),
+    );
     bench.report(
         "a slice from a plugin in the program",
         &format!("perfetto-sdk, {peer:.0} ns"),

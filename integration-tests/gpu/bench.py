@@ -1,5 +1,6 @@
 """tracebus beside torch.profiler on an NVIDIA GPU: `bench.py PATH_TO_TRACEBUS`."""
 
+import json
 import os
 import random
 import select
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 WORKER = [sys.executable, str(Path(__file__).with_name("worker.py"))]
@@ -33,27 +35,51 @@ def finish(process: subprocess.Popen[str]) -> None:
         sys.exit(f"{process.args!r} failed")
 
 
-def step_slowdown(record: list[str], folder: Path) -> None:
-    """Step times drift, so live processes take turns in random order. Each contender runs as three."""
-    contenders = {
-        "untraced": lambda _: [*WORKER, "steps"],
-        "peer": lambda copy: [*WORKER, "steps", str(folder / f"{copy}.json")],
-        "ours": lambda copy: [*record, "-o", str(folder / f"steps{copy}"), "--", *WORKER, "steps"],
-    }
+def take_turns(contenders: dict[str, Callable[[int], list[str]]]) -> dict[str, list[float]]:
+    """Times drift, so live processes take turns in random order. Returns the median of each of three copies."""
     running = [(name, start(command(copy))) for name, command in contenders.items() for copy in range(3)]
+    times: dict[int, list[float]] = {process.pid: [] for _, process in running}
     for _, process in running:
         answer(process)
-    times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(TURNS):
-        for name, process in random.sample(running, len(running)):
+        for _, process in random.sample(running, len(running)):
             print(file=process.stdin, flush=True)
-            times[name] += answer(process)
+            times[process.pid] += answer(process)
     for _, process in running:
         finish(process)
+    return {name: [statistics.median(times[it.pid]) for of, it in running if of == name] for name in contenders}
+
+
+def ours_and_untraced(record: list[str], folder: Path, program: list[str]) -> dict[str, Callable[[int], list[str]]]:
+    """A trace with no window is incomplete, so that contender is not strict."""
+    shut = [*(word for word in record if word != "--strict"), "--set", "capture.start=manual"]
+    return {
+        "untraced": lambda _: program,
+        "ours": lambda copy: [*record, "--force", "-o", str(folder / f"open{copy}"), "--", *program],
+        "shut": lambda copy: [*shut, "--force", "-o", str(folder / f"shut{copy}"), "--", *program],
+    }
+
+
+def step_slowdown(record: list[str], folder: Path) -> None:
+    contenders = ours_and_untraced(record, folder, [*WORKER, "steps"])
+    times = take_turns({**contenders, "peer": lambda copy: [*WORKER, "steps", str(folder / f"{copy}.json")]})
     untraced = statistics.median(times["untraced"])
-    peer, ours = (100 * (statistics.median(times[name]) / untraced - 1) for name in ("peer", "ours"))
+    peer, ours, shut = (100 * (statistics.median(times[name]) / untraced - 1) for name in ("peer", "ours", "shut"))
     what = f"slowdown of a PyTorch step of {untraced * 1e3:.1f} ms"
     report(what, f"torch.profiler, CUDA only, {peer:.1f} %", ours, "%", peer / 2)
+    noise = 100 * (max(times["untraced"]) - min(times["untraced"])) / untraced
+    report("the same outside a window", "the spread of the untraced copies", shut, "%", noise)
+
+
+def launch_cost(record: list[str], folder: Path) -> None:
+    source = Path(__file__).with_name("launches.cu")
+    subprocess.run(["nvcc", "-arch=native", source, "-o", folder / "launches"], check=True)
+    times = take_turns(ours_and_untraced(record, folder, [str(folder / "launches"), "loop"]))
+    untraced, ours, shut = (statistics.median(times[name]) / 1000 for name in ("untraced", "ours", "shut"))
+    report(f"added to a launch of {untraced:.2f} us", "", ours - untraced, "us", 1.6)
+    print(f"Outside a window, {shut - untraced:.2f} us are added.")
+    kernels = json.loads((folder / "open0/summary.json").read_text())["kinds"]["gpu.kernel"]
+    report("capture, per kernel with its call", "", (folder / "open0/capture.tbus").stat().st_size / kernels, "B", 30)
 
 
 def delivery(record: list[str], folder: Path) -> None:
@@ -77,5 +103,5 @@ def delivery(record: list[str], folder: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for measure in (step_slowdown, delivery):
+        for measure in (launch_cost, step_slowdown, delivery):
             measure([sys.argv[1], "record", "--profile", "gpu", "--strict"], Path(scratch))

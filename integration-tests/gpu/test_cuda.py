@@ -107,3 +107,77 @@ def test_the_tools_threads_stay_out_of_the_trace(tmp_path, launches):
 
     without = threads("without", "--profile", "locks")
     assert threads("with", "--profile", "locks", "--set", "collectors.gpu-dispatch.enabled=true") == without
+
+
+def test_a_busy_device_loses_only_its_last_200_ms_to_sigkill(tmp_path, launches):
+    run = Recording(tmp_path, launches, "busy", 600)
+    assert any("tail" in gap["reason"] for gap in run.summary["gaps"])
+    ((lost_ns,),) = run.sql('SELECT (SELECT max("end") FROM kind_thread) - (SELECT max("end") FROM kernels)')
+    assert lost_ns < 200e6
+
+
+def test_copies_memsets_and_waits_are_linked_and_sized(tmp_path, launches):
+    run = Recording(tmp_path, launches, "transfers")
+    assert run.summary["complete"]
+    copies = "SELECT c.name, c.size FROM memory_copies c JOIN regions r USING (stack_id) ORDER BY c.start"
+    assert run.sql(copies) == [("Memcpy HtoD", 1000), ("Memcpy DtoD", 512), ("Memcpy DtoH", 100)]
+    assert run.sql("SELECT bytes FROM kind_gpu_memset") == [(1024,)]
+    assert run.sql("SELECT count(*) FROM kind_gpu_api WHERE name LIKE 'cuStreamSynchronize%'") == [(1,)]
+
+
+def test_all_calls_include_the_runtimes(tmp_path, launches):
+    run = Recording(tmp_path, launches, "two", options=("--set", "collectors.gpu-dispatch.calls=all"))
+    assert (run.summary["complete"], run.kernels()) == (True, 2)
+    nested = (
+        "SELECT count(*) FROM kind_gpu_api a JOIN kind_gpu_api b ON a.tid = b.tid AND a.start < b.start "
+        "AND a.\"end\" > b.\"end\" WHERE a.name LIKE 'cudaLaunchKernel%' AND b.name = 'cuLaunchKernel'"
+    )
+    assert run.sql(nested) == [(2,)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "kernels"),
+    [("start=api", 3), ("range=step", 1), ("range=step skip=3 count=2", 9), ("keep=1h", 21)],
+)
+def test_a_window_has_the_kernels_launched_in_it_however_late_they_run(tmp_path, launches, settings, kernels):
+    options = [word for setting in settings.split() for word in ("--set", f"capture.{setting}")]
+    run = Recording(tmp_path, launches, "window", options=options)
+    assert (run.summary["complete"], run.kernels()) == (True, kernels)
+    assert run.sql("SELECT DISTINCT region FROM kernels") == [("step",)]
+
+
+def test_control_gives_exactly_the_launches_between_start_and_stop(tmp_path, launches):
+    command = [TRACEBUS, "record", "--set", "capture.start=manual", "-o", tmp_path / "out", "--", launches, "loop"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as recorder:
+        recorder.stdout.readline()
+        for order in ("stop", "start", "stop", "start", "stop"):
+            subprocess.run([TRACEBUS, "control", tmp_path / "out", order], check=True)
+            print(file=recorder.stdin, flush=True)
+            recorder.stdout.readline()
+        subprocess.run([TRACEBUS, "convert", tmp_path / "out", "-o", tmp_path / "live"], check=True)
+    for folder in ("live", "out"):
+        summary = json.loads((tmp_path / folder / "summary.json").read_text())
+        assert summary["kinds"]["gpu.kernel"] == 40000
+    assert summary["complete"]
+
+
+def test_the_programs_own_profiler_still_works_and_is_named(tmp_path):
+    early = "import torch; torch.ones(1, device='cuda').item()" + UNDER_TORCH_PROFILER
+    for name, script in [("early", early), ("late", UNDER_TORCH_PROFILER)]:
+        (tmp_path / name).mkdir()
+        trace = tmp_path / name / "peer.json"
+        run = Recording(tmp_path / name, sys.executable, "-c", script, trace, HERE / "train.py", 2)
+        assert run.status == 0 and any("torch.profiler" in gap["reason"] for gap in run.summary["gaps"])
+        assert sum(event.get("cat") == "kernel" for event in json.loads(trace.read_text())["traceEvents"]) > 500
+
+
+@pytest.mark.parametrize("job", ["loader", "compiled", "triton", "jax", "torchrun"])
+def test_frameworks_give_the_kernels_that_their_own_profilers_count(tmp_path, job):
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"] if job == "torchrun" else []
+    command = [sys.executable, *launcher, HERE / "jobs.py", job]
+    peer = subprocess.run([*command, tmp_path], check=True, stdout=subprocess.PIPE, text=True, timeout=240).stdout
+    counts = [int(line.split()[1]) for line in peer.splitlines() if line.startswith("kernels ")]
+    run = Recording(tmp_path, *command, options=("--set", "capture.range=measured"))
+    assert (run.status, run.summary["complete"]) == (0, True)
+    assert run.kernels() == sum(counts) > 0
+    assert [count for (count,) in run.sql("SELECT count(*) FROM kernels GROUP BY pid")] == counts

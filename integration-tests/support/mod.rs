@@ -80,6 +80,21 @@ pub fn cargo(folder: &Path) -> Command {
     cargo
 }
 
+/// The interpreter that has the packages of `scripts/requirements.txt`.
+pub fn python() -> String {
+    static TOOLS: LazyLock<String> =
+        LazyLock::new(|| output_of(&mut Command::new(repository().join("scripts/setup.sh"))));
+    format!("{}/python", TOOLS.trim())
+}
+
+/// `workloads/nvtx.c`, built on NVIDIA's own header.
+pub fn nvtx_workload() -> String {
+    let packages =
+        output_of(Command::new(python()).args(["-c", "import sysconfig; print(sysconfig.get_path('purelib'))"]));
+    let headers = format!("-I{}/nvidia/cu13/include", packages.trim());
+    compile("nvtx", "nvtx", &[&headers, "-ldl"]).to_str().unwrap().to_owned()
+}
+
 pub fn samples() -> PathBuf {
     std::env::var_os("TRACEBUS_SAMPLES").expect("set TRACEBUS_SAMPLES to the folder of sample traces").into()
 }

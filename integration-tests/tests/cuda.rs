@@ -57,11 +57,52 @@ fn the_locks_and_threads_of_cupti_and_of_the_tool_stay_out() {
 #[test]
 fn kernels_that_die_in_cuptis_buffer_are_counted() {
     let scratch = Scratch::new();
-    let run = replay(&scratch, "--profile gpu", &[], &["kill"]).expect(137).says(&["INCOMPLETE"]);
+    let run =
+        replay(&scratch, "--profile gpu", &[], &["kill"]).expect(137).says(&["INCOMPLETE", "tail", "is uncertain"]);
     assert_eq!(run.sqlite("SELECT count(*) FROM kind_gpu_api WHERE name LIKE '%Launch%'"), json!([[8]]));
 }
 
 #[test]
 fn another_profiler_is_named_and_the_program_still_runs() {
     replay(&Scratch::new(), "", &["env", "OTHER_PROFILER=1"], &[]).expect(0).says(&["INCOMPLETE", "another profiler"]);
+}
+
+#[test]
+fn copies_and_memsets_have_their_sizes_and_calls() {
+    let scratch = Scratch::new();
+    let run = replay(&scratch, "--profile gpu", &[], &[]).complete();
+    let arrows = "flow JOIN slice a ON a.id = slice_out JOIN slice b ON b.id = slice_in \
+        WHERE b.category != 'gpu.kernel' ORDER BY b.ts";
+    let expected = json!([
+        ["cuMemcpyHtoD_v2", "gpu.copy", "Memcpy HtoD", 256],
+        ["cuMemsetD8Async", "gpu.memset", "Memset", 1024],
+        ["cuMemcpyDtoH_v2", "gpu.copy", "Memcpy DtoH", 256],
+    ]);
+    assert_eq!(run.perfetto("a.name, b.category, b.name, extract_arg(b.arg_set_id, 'debug.bytes')", arrows), expected);
+}
+
+#[test]
+fn only_calls_that_launch_copy_or_wait_are_traced_unless_all_are_asked_for() {
+    let scratch = Scratch::new();
+    let query = "SELECT sum(name = 'cuCtxSynchronize_v2'), sum(name = 'cuCtxGetCurrent') FROM kind_gpu_api";
+    assert_eq!(replay(&scratch, "", &[], &[]).complete().sqlite(query), json!([[1, 0]]));
+    let run = replay(&scratch, "--set collectors.gpu-dispatch.calls=all", &[], &[]).complete();
+    assert_eq!(run.sqlite(query), json!([[1, 1]]));
+}
+
+#[test]
+fn the_profiler_calls_make_a_window_only_if_the_profile_waits_for_them() {
+    let scratch = Scratch::new();
+    let kernels =
+        |options| replay(&scratch, options, &[], &["api"]).complete().summary()["kinds"]["gpu.kernel"].clone();
+    assert_eq!([kernels(""), kernels("--set capture.start=api")], [24, 8]);
+    let alone = replay(&scratch, "--profile locks --set capture.start=api", &[], &["api"]).complete();
+    assert_eq!(alone.sqlite("SELECT name FROM kind_tracebus_window"), json!([["recording"]]));
+}
+
+#[test]
+fn the_programs_own_profiler_gets_cupti_and_is_named() {
+    let scratch = Scratch::new();
+    let run = replay(&scratch, "", &[], &["clash"]).expect(0).says(&["INCOMPLETE", "torch.profiler"]);
+    assert_eq!(run.summary()["kinds"]["gpu.kernel"], 8);
 }

@@ -96,3 +96,22 @@ fn limits_on_address_space_and_file_size_do_no_harm() {
     assert_eq!(limited("-v 500000").complete().summary()["kinds"]["lock.call"], 10);
     limited("-f 8").says(&["not recorded"]);
 }
+
+#[test]
+fn an_ignored_sigpipe_stays_ignored() {
+    let scratch = Scratch::new();
+    let show = "grep SigIgn /proc/self/status";
+    let script = format!("trap '' PIPE; {show}; '{}' record -o out -- {show}", crate::support::TRACEBUS);
+    let output =
+        crate::support::output_of(std::process::Command::new("sh").args(["-c", &script]).current_dir(scratch.path("")));
+    let lines: Vec<_> = output.lines().collect();
+    assert!(lines.len() == 2 && lines.iter().all(|line| line.ends_with("1000")), "{output}");
+}
+
+#[test]
+fn a_program_with_address_sanitizer_runs_and_is_recorded() {
+    let program = crate::support::compile("locks", "locks-asan", &["-fsanitize=address"]);
+    let scratch = Scratch::new();
+    let run = scratch.record("--profile locks", &[program.to_str().unwrap(), "private", "2", "10"]).complete();
+    assert_eq!(run.summary()["kinds"]["lock.held"], 20);
+}

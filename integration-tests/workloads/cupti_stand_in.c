@@ -1,5 +1,5 @@
 // Stands in for libcupti.so.13 and for a CUDA program, by replaying what gpu/save_records.cu saved on a real GPU.
-// Built as a library with -DLIBRARY, and as a program that links it: `cuda_replay RECORDS [kill]`.
+// Built as a library with -DLIBRARY, and as a program that links it: `cuda_replay RECORDS [kill|api|clash]`.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
@@ -9,20 +9,28 @@
 #include <stdlib.h>
 #include <string.h>
 
+void load_names(const char *path);
 void replay(const char *path);
+void profiler(int on);
+int cuptiSubscribe(void **handle, void *callback, void *data);
 
 #ifndef LIBRARY
 
 int main(int argc, char **argv) {
     const char *injection = getenv("CUDA_INJECTION64_PATH");
+    const char *mode = argc > 2 ? argv[2] : "";
+    load_names(argv[1]);
     if (injection) ((int (*)(void))dlsym(dlopen(injection, RTLD_NOW), "InitializeInjection"))();
     replay(argv[1]);
-    if (argc > 2) raise(SIGKILL);
+    if (!strcmp(mode, "kill")) raise(SIGKILL);
+    if (!strcmp(mode, "api")) profiler(1), replay(argv[1]), profiler(0), replay(argv[1]);
+    void *handle;
+    if (!strcmp(mode, "clash")) return cuptiSubscribe(&handle, main, NULL);
 }
 
 #else
 
-enum { SLOT = 256, MOST = 64, KERNEL = 10, NAME_AT = 104, TIMES_AT = 16 };
+enum { SLOT = 256, MOST = 64, IDS = 2048, PROFILER_START = 308, KERNEL = 10, NAME_AT = 104, TIMES_AT = 16 };
 
 struct call {
     uint32_t site;
@@ -40,18 +48,23 @@ static void (*subscriber)(void *, uint32_t, uint32_t, const void *);
 static uint64_t (*now)(void);
 static void (*lend)(uint8_t **, size_t *, size_t *);
 static void (*take)(void *, uint32_t, uint8_t *, size_t, size_t);
-static char calls_on[1024], kinds_on[64];
+static char calls_on[IDS], kinds_on[64];
+static const char *names[IDS] = {[PROFILER_START] = "cuProfilerStart", "cuProfilerStop"};
 static uint8_t records[MOST][SLOT];
 static size_t ready;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 int cuptiGetVersion(uint32_t *version) { return *version = 130001, 0; }
 int cuptiGetResultString(int status, const char **text) { return *text = "CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED", 0; }
-int cuptiSubscribe(void **handle, void *callback, void *data) { return getenv("OTHER_PROFILER") ? 39 : (subscriber = callback, 0); }
+int cuptiSubscribe(void **handle, void *callback, void *data) { return subscriber || getenv("OTHER_PROFILER") ? 39 : (subscriber = callback, 0); }
+int cuptiUnsubscribe(void *handle) { return subscriber = NULL, 0; }
+int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char **name) { return (*name = names[id]) ? 0 : 1; }
+int cuptiEnableDomain(uint32_t on, void *handle, uint32_t domain) { return 0; }
 int cuptiEnableCallback(uint32_t on, void *handle, uint32_t domain, uint32_t id) { return calls_on[id] = on, 0; }
 int cuptiActivityRegisterTimestampCallback(void *clock) { return now = clock, 0; }
 int cuptiActivityRegisterCallbacks(void *requested, void *completed) { return lend = requested, take = completed, 0; }
 int cuptiActivityEnable(uint32_t kind) { return kinds_on[kind] = 1, 0; }
+int cuptiActivityDisable(uint32_t kind) { return kinds_on[kind] = 0, 0; }
 int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *dropped) { return *dropped = 0, 0; }
 
 int cuptiActivityGetNextRecord(uint8_t *buffer, size_t valid, uint8_t **record) {
@@ -61,36 +74,53 @@ int cuptiActivityGetNextRecord(uint8_t *buffer, size_t valid, uint8_t **record) 
 
 int cuptiActivityFlushAll(uint32_t flags) {
     pthread_mutex_lock(&mutex);
-    if (ready) {
+    for (size_t done = 0, size, most; done < ready; done += most) {
         uint8_t *buffer;
-        size_t size, most;
         lend(&buffer, &size, &most);
-        memcpy(buffer, records, ready * SLOT);
-        take(NULL, 0, buffer, size, ready * SLOT);
-        ready = 0;
+        most = ready - done < size / SLOT ? ready - done : size / SLOT;
+        memcpy(buffer, records[done], most * SLOT);
+        take(NULL, 0, buffer, size, most * SLOT);
     }
+    ready = 0;
     pthread_mutex_unlock(&mutex);
     return 0;
 }
+
+void load_names(const char *path) {
+    FILE *file = fopen(path, "r");
+    char line[2048], name[512];
+    for (unsigned id; fgets(line, sizeof line, file);)
+        if (sscanf(line, "call %u %s", &id, name) == 2) names[id] = strdup(name);
+}
+
+static void report(unsigned id, uint32_t correlation, int result) {
+    uint64_t scratch;
+    struct call call = {.name = names[id], .result = &result, .scratch = &scratch, .correlation = correlation};
+    for (int on = calls_on[id]; on && call.site < 2; call.site++) subscriber(NULL, 1, id, &call);
+}
+
+void profiler(int on) { report(PROFILER_START + !on, 0, 0); }
 
 // The saved times keep their distances, and move to just after the calls.
 void replay(const char *path) {
     FILE *file = fopen(path, "r");
     char line[2048], name[512], hex[1024];
-    uint64_t shift = 0, scratch;
+    uint64_t shift = 0;
+    static unsigned round;
+    round += 1000;
     pthread_mutex_lock(&mutex);
     while (fgets(line, sizeof line, file)) {
-        unsigned id, kind;
+        unsigned id, kind, correlation;
         int result;
-        struct call call = {.name = name, .result = &result, .scratch = &scratch};
-        if (sscanf(line, "call %u %s %u %d", &id, name, &call.correlation, &result) == 4 && calls_on[id]) {
-            for (call.site = 0; call.site < 2; call.site++) subscriber(NULL, 1, id, &call);
+        if (sscanf(line, "call %u %s %u %d", &id, name, &correlation, &result) == 4) {
+            report(id, round + correlation, result);
         } else if (sscanf(line, "record %u %s %s", &kind, hex, name) == 3 && kinds_on[kind]) {
             uint8_t *record = records[ready++];
             for (size_t i = 0; hex[2 * i]; i++) sscanf(hex + 2 * i, "%2hhx", record + i);
             uint64_t *times = (uint64_t *)(record + TIMES_AT);
             if (!shift) shift = now() - times[0];
             times[0] += shift, times[1] += shift;
+            *(uint32_t *)(record + (kind == KERNEL ? 92 : 44)) += round;
             if (kind == KERNEL) *(char **)(record + NAME_AT) = strdup(name);
         }
     }

@@ -1,4 +1,4 @@
-// opencl two | many COUNT | abandon COUNT | hidden
+// opencl two | many COUNT | abandon COUNT | hidden | transfers
 #define CL_TARGET_OPENCL_VERSION 300
 #define CL_USE_DEPRECATED_OPENCL_1_2_APIS
 #include <CL/cl.h>
@@ -101,6 +101,29 @@ static void hidden(void) {
     }
 }
 
+// One of each kind of transfer, on an out-of-order queue, each of a size of its own.
+static void transfers(void) {
+    cl_command_queue queue = clCreateCommandQueue(context, device, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, NULL);
+    cl_mem from = prepare("hipKernelLaunch", queue).buffer, to = prepare("hipKernelLaunch", queue).buffer;
+    cl_image_format format = {CL_RGBA, CL_UNSIGNED_INT8};
+    cl_mem image = clCreateImage(context, 0, &format, &(cl_image_desc){CL_MEM_OBJECT_IMAGE2D, 8, 8}, NULL, NULL);
+    char text[256] = "through the device", back[256] = "";
+    size_t origin[3] = {0}, region[3] = {5, 3, 1};
+    cl_event events[3];
+    cl_int status;
+    CHECK(clEnqueueWriteBuffer(queue, from, CL_FALSE, 0, 100, text, 0, NULL, events) == 0);
+    CHECK(clEnqueueFillBuffer(queue, to, "x", 1, 0, 200, 0, NULL, events + 1) == 0);
+    CHECK(clEnqueueCopyBuffer(queue, from, to, 0, 0, 50, 2, events, events + 2) == 0);
+    char *mapped = clEnqueueMapBuffer(queue, to, CL_TRUE, CL_MAP_READ, 0, 64, 1, events + 2, NULL, &status);
+    CHECK(status == 0 && !strcmp(mapped, text) && mapped[50] == 'x');
+    CHECK(clEnqueueUnmapMemObject(queue, to, mapped, 0, NULL, NULL) == 0);
+    CHECK(clEnqueueReadBufferRect(queue, to, CL_TRUE, origin, origin, region, 0, 0, 0, 0, back, 0, NULL, NULL) == 0);
+    CHECK(!strncmp(back, text, 15));
+    CHECK(clEnqueueWriteImage(queue, image, CL_TRUE, origin, region, 0, 0, text, 0, NULL, NULL) == 0);
+    CHECK(clEnqueueReadBuffer(queue, to, CL_TRUE, 0, 1 << 20, back, 0, NULL, NULL) == CL_INVALID_VALUE);
+    CHECK(clFinish(queue) == 0);
+}
+
 int main(int argc, char **argv) {
     const char *source = "kernel void hipKernelLaunch(global int *data) { data[get_global_id(0)] += 1; }";
     cl_platform_id platform;
@@ -117,5 +140,6 @@ int main(int argc, char **argv) {
     }
     if (strcmp(argv[1], "many") == 0) many(atoi(argv[2]));
     if (strcmp(argv[1], "abandon") == 0) abandon(atoi(argv[2]));
+    if (strcmp(argv[1], "transfers") == 0) transfers();
     if (strcmp(argv[1], "hidden") == 0) hidden();
 }

@@ -1,9 +1,10 @@
 //! Plugins that produce events while a program runs.
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::{ClockMap, Result, Sink, TrackId};
+use crate::{ClockMap, NameId, Result, Sink, TrackId};
 
 /// The settings of a collector, from its table in the profile.
 pub trait CollectorConfig {
@@ -92,6 +93,8 @@ pub struct Stream<'a> {
     pub thread: TrackId,
     /// Converts the agent's timestamps.
     pub clock: &'a ClockMap,
+    /// The innermost marker range that is open on the thread, at this point of its records.
+    pub range: &'a Cell<Option<NameId>>,
     /// Reads an entry of the process's dictionary.
     pub dictionary: &'a dyn Fn(u32) -> Vec<u8>,
 }

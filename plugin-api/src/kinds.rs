@@ -15,10 +15,7 @@ pub fn standard(name: &str) -> Option<Kind> {
     match name {
         GPU_KERNEL => Some(Kernel::kind()),
         GPU_API => Some(ApiCall::kind()),
-        GPU_COPY | GPU_MEMSET => {
-            let kind = Kind::new(name, Shape::Slice).field("correlation", Type::FlowIn).field("launch_tid", Type::Int);
-            Some(kind.field("bytes", Type::Uint).unit("bytes"))
-        }
+        GPU_COPY | GPU_MEMSET => Some(Transfer::kind(name)),
         _ => None,
     }
 }
@@ -95,6 +92,31 @@ impl Kernel {
             uint(self.shared_bytes),
             uint(self.scratch_bytes),
             uint(self.registers),
+        ]
+    }
+}
+
+/// A copy or a memset, on the track of its queue.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Transfer {
+    pub correlation: Option<FlowId>,
+    pub launch_tid: Option<i64>,
+    /// 0 if unknown.
+    pub bytes: u64,
+}
+
+impl Transfer {
+    pub fn kind(name: &str) -> Kind {
+        let kind = Kind::new(name, Shape::Slice).field("correlation", Type::FlowIn).field("launch_tid", Type::Int);
+        kind.field("bytes", Type::Uint).unit("bytes")
+    }
+
+    pub fn values(&self) -> [Value<'static>; 3] {
+        let bytes = if self.bytes == 0 { Value::Absent } else { Value::Uint(self.bytes) };
+        [
+            self.correlation.map_or(Value::Absent, Value::FlowIn),
+            self.launch_tid.map_or(Value::Absent, Value::Int),
+            bytes,
         ]
     }
 }

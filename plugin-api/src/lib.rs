@@ -36,6 +36,7 @@ mod summary;
 pub mod testing;
 mod track;
 mod value;
+mod windows;
 
 pub use anyhow::{self, Result};
 pub use batch::{Batch, Event, Row};
@@ -57,4 +58,5 @@ pub use source::{Input, Source};
 pub use summary::{Gap, Summary, Totals};
 pub use track::{Role, Track};
 pub use value::Value;
+pub use windows::{Spans, Windows};
 pub use {schemars, serde, tracebus_abi as abi};

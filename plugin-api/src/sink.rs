@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::value::clean;
 use crate::{
     Batch, Catalog, Definition, Event, FlowScope, Frame, Gap, Kind, KindId, Message, NameId, StackId, Track, TrackId,
-    Value,
+    Value, Windows,
 };
 
 /// Definitions are sent on at this count, even if no batch needs them yet.
@@ -28,6 +28,8 @@ pub struct Sink {
     stacks: HashMap<Arc<[Frame]>, StackId>,
     flow_scopes: u32,
     collector: String,
+    windows: Windows,
+    beyond_windows: HashSet<KindId>,
 }
 
 impl Sink {
@@ -42,6 +44,8 @@ impl Sink {
             stacks: HashMap::default(),
             flow_scopes: 0,
             collector: String::new(),
+            windows: Windows::default(),
+            beyond_windows: HashSet::default(),
         }
     }
 
@@ -71,6 +75,23 @@ impl Sink {
         self.kinds.insert(key.clone(), id);
         self.define(Definition::Kind { collector: key.0, kind: key.1 });
         id
+    }
+
+    /// Declares a kind whose events are kept wherever they lie. Those of other kinds must touch a capture window.
+    pub fn kind_beyond_windows(&mut self, kind: Kind) -> KindId {
+        let id = self.kind(kind);
+        self.beyond_windows.insert(id);
+        id
+    }
+
+    /// Whether an interval on a track touches a capture window.
+    pub fn wants(&self, track: TrackId, start_ns: i64, end_ns: i64) -> bool {
+        self.windows.wants(&self.catalog, track, start_ns, end_ns)
+    }
+
+    /// The host calls this, not plugins.
+    pub fn windows_mut(&mut self) -> &mut Windows {
+        &mut self.windows
     }
 
     /// Defines a new track.
@@ -149,10 +170,7 @@ impl Sink {
 
     /// Writes a whole batch, whose ids must all come from this sink.
     pub fn emit_batch(&mut self, batch: Batch) {
-        self.flush_definitions();
-        let message = Message::Batch(Cow::Owned(batch));
-        self.catalog.apply(&message);
-        (self.send)(&self.catalog, message);
+        self.send_batch(Cow::Owned(batch));
     }
 
     /// Reports a loss, which marks the trace incomplete. `dropped` is 0 if the number is unknown.
@@ -205,11 +223,27 @@ impl Sink {
     /// Lends the batch, and keeps its memory: writing word by word is several times slower in memory that
     /// another core has read.
     fn flush_kind(&mut self, kind: KindId) {
-        self.flush_definitions();
-        let message = Message::Batch(Cow::Borrowed(&self.batches[kind.index()]));
-        self.catalog.apply(&message);
-        (self.send)(&self.catalog, message);
-        self.batches[kind.index()].clear();
+        let empty = Batch::new(kind, self.catalog.kind(kind));
+        let mut batch = std::mem::replace(&mut self.batches[kind.index()], empty);
+        self.send_batch(Cow::Borrowed(&batch));
+        batch.clear();
+        self.batches[kind.index()] = batch;
+    }
+
+    fn send_batch(&mut self, mut batch: Cow<Batch>) {
+        if !self.windows.is_everything() && !self.beyond_windows.contains(&batch.kind) {
+            let kind = self.catalog.kind(batch.kind);
+            batch.to_mut().retain(kind, |row| {
+                let event = row.event();
+                !event.timed || self.wants(event.track, event.start_ns, event.end_ns())
+            });
+        }
+        if !batch.is_empty() {
+            self.flush_definitions();
+            let message = Message::Batch(batch);
+            self.catalog.apply(&message);
+            (self.send)(&self.catalog, message);
+        }
     }
 
     fn flush_definitions(&mut self) {

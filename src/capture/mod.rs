@@ -11,10 +11,12 @@
 
 mod columns;
 mod reader;
+mod ring;
 mod writer;
 
 pub use reader::{Filter, read, read_filtered};
-pub use writer::Writer;
+pub use ring::Limits;
+pub use writer::{Remote, Writer};
 
 /// The name of its source.
 pub const SOURCE: &str = "capture";

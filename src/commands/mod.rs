@@ -1,6 +1,7 @@
 //! One module for each command. Each returns the exit status.
 
 pub mod convert;
+pub mod doctor;
 pub mod list;
 pub mod record;
 pub mod validate;

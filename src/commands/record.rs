@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use tracebus_plugin_api::Summary;
 
 use crate::bus::Bus;
+use crate::capture::Limits;
 use crate::cli::Options;
 use crate::output::{self, Folder, Highlights, Progress};
 use crate::profile::Profile;
@@ -29,10 +30,13 @@ pub fn run(options: &Options, command: &[OsString], inherited: Inherited) -> Res
     let mut folder = Folder::claim(profile.output_dir.as_deref(), &label, options.force)?;
 
     let mut bus = Bus::default();
-    let writer = bus.tap(capture::Writer::start(folder.create_capture()?)?);
+    let limits =
+        profile.capture.keep.map(|keep| Limits { time_ns: keep.ns, bytes: profile.capture.keep_size.as_u64() });
+    let writer = capture::Writer::start_holding(folder.create_capture()?, limits)?;
+    let (remote, writer) = (writer.remote(), bus.tap(writer));
     let highlights = bus.tap(Highlights::default());
-    let recorded =
-        bus.run(|sink| recorder::record(&profile, command, inherited, &mut signals, sink, || folder.reveal_capture()));
+    let started = |control: &Path| folder.reveal_capture(control);
+    let recorded = bus.run(|sink| recorder::record(&profile, command, inherited, &mut signals, sink, remote, started));
     let written = writer.into_inner().finish();
     let (status, catalog) = match recorded.map_err(anyhow::Error::downcast::<CannotRun>) {
         Ok(recorded) => recorded,
@@ -49,7 +53,7 @@ pub fn run(options: &Options, command: &[OsString], inherited: Inherited) -> Res
     if written.is_ok() {
         folder.finish_capture()?;
     }
-    if !profile.exporters.is_empty() || written.is_err() {
+    if !profile.exporters.is_empty() || written.is_err() || limits.is_some() {
         match export_capture(&profile, &folder) {
             Ok(exported) => summary = exported,
             Err(error) => summary.add_gap(output::failure("export", &error)),

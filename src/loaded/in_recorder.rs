@@ -119,7 +119,8 @@ impl InRecorder {
         let entry = |entry: u32| {
             lock(&self.queue.entries).get_index((entry as usize).wrapping_sub(1)).cloned().unwrap_or_default()
         };
-        let stream = Stream { process: self.root, thread: self.root, clock: &ClockMap::new(0, 0), dictionary: &entry };
+        let (clock, range) = (&ClockMap::new(0, 0), &Default::default());
+        let stream = Stream { process: self.root, thread: self.root, clock, range, dictionary: &entry };
         self.decoder.decode(&stream, &pending.records, sink);
         pending.relayed.into_iter().try_for_each(|message| match message {
             Relayed::Definitions(json) => serde_json::from_slice::<Vec<Definition>>(&json)?

@@ -44,6 +44,11 @@ pub fn find_capture(path: &Path) -> PathBuf {
     [named].into_iter().chain(unfinished).find(|path| path.exists()).unwrap_or_else(|| path.to_owned())
 }
 
+/// The link in an output folder to the control socket of the recording that is writing it.
+pub fn control_link(folder: &Path) -> PathBuf {
+    folder.join(STAGING).join("control")
+}
+
 impl Folder {
     /// Takes `path`, or a new folder named after `label`, for this run alone.
     pub fn claim(path: Option<&Path>, label: &str, force: bool) -> Result<Self> {
@@ -97,8 +102,10 @@ impl Folder {
             .with_context(|| format!("cannot write to {}", self.path.display()))
     }
 
-    /// The program has started, so the earlier run makes way.
-    pub fn reveal_capture(&mut self) -> Result<()> {
+    /// The program has started, so the earlier run makes way, and the folder leads to the recorder's socket.
+    pub fn reveal_capture(&mut self, control: &Path) -> Result<()> {
+        // Some file systems have no links. That costs only `tracebus control`.
+        _ = std::os::unix::fs::symlink(control, control_link(&self.path));
         self.remove_earlier()?;
         Ok(fs::rename(self.path.join(STAGING).join(UNFINISHED_CAPTURE), self.path.join(UNFINISHED_CAPTURE))?)
     }

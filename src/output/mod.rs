@@ -11,7 +11,7 @@ use anyhow::Result;
 use tracebus_plugin_api::{Gap, Summary};
 
 pub use export::{Exports, export};
-pub use folder::{Folder, find_capture};
+pub use folder::{Folder, control_link, find_capture};
 pub use highlights::Highlights;
 pub use progress::Progress;
 

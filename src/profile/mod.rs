@@ -1,5 +1,6 @@
 //! Profiles: what to collect and what to write. Everything is checked here, before the program starts.
 
+mod capture;
 mod layers;
 mod placeholders;
 mod schema;
@@ -7,13 +8,13 @@ mod schema;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use bytesize::ByteSize;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 use tracebus_plugin_api::{CollectorConfig, Configured, ExporterConfig, Part, SettingsError, Source};
 
+pub use capture::{Capture, OnFull, Start};
 pub use placeholders::rank;
 pub use schema::schema;
 
@@ -56,29 +57,6 @@ struct Output {
     dir: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Capture {
-    /// What a thread does when the buffer is full: wait for the recorder, or drop events and count them.
-    pub on_full: OnFull,
-    /// Shared memory that one process may fill before the recorder has read it.
-    #[schemars(with = "String")]
-    pub buffer: ByteSize,
-}
-
-impl Default for Capture {
-    fn default() -> Self {
-        Capture { on_full: OnFull::Wait, buffer: ByteSize::mib(16) }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum OnFull {
-    Wait,
-    Drop,
-}
-
 pub struct Profile {
     pub output_dir: Option<PathBuf>,
     pub capture: Capture,
@@ -92,12 +70,8 @@ impl Profile {
         let (layers, mut document, registry) = read(&options.profile, &options.settings)?;
         registry.names(Part::Source).for_each(|name| _ = document.sources.entry(name.to_owned()).or_default());
         select_exporters(&mut document.exporters, &options.formats, &registry)?;
-        if !(ByteSize::kib(32)..=ByteSize::gib(1)).contains(&document.capture.buffer) {
-            return Err(layers.fault_in_value(
-                &["capture", "buffer"],
-                "the buffer is out of range",
-                "use 32 KiB to 1 GiB",
-            ));
+        if let Some([key, fault, remedy]) = document.capture.fault() {
+            return Err(layers.fault_in_value(&["capture", key], fault, remedy));
         }
         let output_dir = match (&options.output, &document.output.dir) {
             (Some(dir), _) => Some(

@@ -2,14 +2,16 @@
 //!
 //! `tracebus_agent::protocol::Region` describes the protocol. The program may have damaged anything there.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use foldhash::{HashMap, HashSet};
-use tracebus_agent::protocol::{CHUNK_WORDS, chunk_flag, chunk_state, records};
-use tracebus_plugin_api::{Event, Kind, Notice, Role, Shape, Stream, Track, TrackId};
+use tracebus_agent::protocol::gate::control;
+use tracebus_agent::protocol::{CHUNK_WORDS, channel, chunk_flag, chunk_state, records};
+use tracebus_plugin_api::{Event, Kind, NameId, Notice, Role, Shape, Stream, Track, TrackId};
 
-use super::Context;
 use super::clock::now_ns;
+use super::{Context, windows};
 use crate::sys::Mapping;
 
 pub struct Image {
@@ -20,6 +22,8 @@ pub struct Image {
     pub main_thread: Option<TrackId>,
     threads: HashMap<u32, TrackId>,
     live_threads: HashSet<TrackId>,
+    /// The innermost marker range of each thread that has one.
+    ranges: HashMap<TrackId, NameId>,
     /// How far each chunk has been read.
     progress: Vec<Progress>,
     stalled_ns: u64,
@@ -44,7 +48,7 @@ struct Due {
 
 impl Image {
     pub fn new(mapping: Mapping, process: TrackId, main_tid: u32, main_thread: Option<TrackId>) -> Self {
-        let (threads, live_threads) = Default::default();
+        let (threads, live_threads, ranges) = Default::default();
         Image {
             mapping,
             process,
@@ -52,6 +56,7 @@ impl Image {
             main_thread,
             threads,
             live_threads,
+            ranges,
             progress: Vec::new(),
             stalled_ns: 0,
             damaged_chunks: 0,
@@ -62,9 +67,14 @@ impl Image {
     pub fn drain(&mut self, buffer: &mut [u64; CHUNK_WORDS], context: &mut Context) -> usize {
         let due = self.due_chunks();
         if !due.is_empty() {
-            context.timebase.update();
+            context.catch_up();
         }
         due.into_iter().map(|chunk| self.read_chunk(chunk, buffer, context)).sum()
+    }
+
+    /// Whether a GPU runtime is in this state of following the gate.
+    pub fn has_runtime_in(&self, state: u64) -> bool {
+        self.mapping.region.header().following.iter().any(|runtime| runtime.load(Acquire) == state)
     }
 
     fn due_chunks(&mut self) -> Vec<Due> {
@@ -107,16 +117,29 @@ impl Image {
             header.drained.fetch_add(1, Release);
             header.heartbeat.fetch_add(1, Relaxed);
         }
-        let Context { sink, collectors, timebase } = context;
+        let Context { sink, collectors, timebase, dumps, .. } = context;
         let dictionary = |entry| region.copy_entry(entry).unwrap_or_else(|| b"(name lost)".to_vec());
-        let stream = Stream { process: self.process, thread, clock: &timebase.map, dictionary: &dictionary };
+        let (process, range) = (self.process, Cell::new(self.ranges.remove(&thread)));
+        let stream = Stream { process, thread, clock: &timebase.map, range: &range, dictionary: &dictionary };
         let mut rest = words.unwrap_or_default();
         while let Some(first) = records(rest).next() {
             let channel = first.head.channel;
+            if let (channel::CONTROL, &[ticks, subject]) = (channel, first.body) {
+                let (op, time_ns) = (first.head.op, timebase.map.to_ns(ticks));
+                match op {
+                    control::PAUSE | control::RESUME => {
+                        windows::pause((process, subject as i64), op == control::PAUSE, thread, time_ns, sink);
+                    }
+                    _ => dumps.range_edge((process, subject), op == control::RANGE_BEGAN, time_ns),
+                }
+                rest = &rest[3..];
+                continue;
+            }
             let length = records(rest).take_while(|it| it.head.channel == channel).map(|it| 1 + it.body.len()).sum();
             collectors.receive(channel, &stream, &rest[..length], sink);
             rest = &rest[length..];
         }
+        self.ranges.extend(range.get().map(|range| (thread, range)));
         self.damaged_chunks += u64::from(words.is_none() || !rest.is_empty());
         if chunk.full && exit_ticks != 0 && self.live_threads.remove(&thread) {
             collectors.notify(Notice::Exited, thread, timebase.map.to_ns(exit_ticks), sink);
@@ -170,7 +193,9 @@ impl Image {
         let header = self.mapping.region.header();
         let orderly = replaced || (end_ns.is_some() && header.exiting.load(Relaxed) != 0);
         let notice = |orderly| if orderly { Notice::Exited } else { Notice::Cut };
+        context.dumps.process_ended(self.process, !orderly && end_ns.is_some());
         let end_ns = end_ns.unwrap_or_else(now_ns);
+        windows::end_pauses(self.process, self.main_thread.unwrap_or(self.process), end_ns, context.sink);
         let mut threads: Vec<_> = self.threads.values().chain(&self.live_threads).copied().collect();
         threads.sort_unstable();
         threads.dedup();
@@ -206,7 +231,11 @@ impl Image {
             (header.lost_names.load(Relaxed), "names did not fit its dictionary"),
             (
                 header.lost_children.load(Relaxed),
-                "forked children could not reach the recorder: they changed user, or ran out of descriptors",
+                "forked children could not reach the recorder: they changed user, or ran out of descriptors or address space",
+            ),
+            (
+                header.lost_programs.load(Relaxed),
+                "programs that it started could not reach the recorder: it had changed user, or run out of descriptors",
             ),
         ] {
             if count > 0 {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::unistd::getuid;
 use tempfile::TempDir;
-use tracebus_agent::protocol::{Announcement, MAX_TEXT_BYTES};
+use tracebus_agent::protocol::{Announcement, MAX_TEXT_BYTES, News};
 
 use crate::sys;
 
@@ -51,17 +51,24 @@ impl Inbox {
         Ok(Inbox { socket, folder })
     }
 
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
     pub fn path(&self) -> PathBuf {
         self.folder.path().join(SOCKET)
     }
 
-    /// The next letter from a process of this user or of root, if one is waiting.
+    /// The next letter, if one is waiting. Memory is taken only from this user or root; a process that has
+    /// changed user, and kept the right to enter the folder, can still say what it runs.
     pub fn receive(&self) -> Option<Letter> {
         let mut buffer = [0; Announcement::BYTES + MAX_TEXT_BYTES];
         loop {
             let datagram = sys::receive(&self.socket, &mut buffer)?;
-            let sender = datagram.sender.filter(|sender| [0, getuid().as_raw()].contains(&sender.uid()));
-            if let Some((sender, (announcement, text))) = sender.zip(Announcement::decode(&buffer[..datagram.length])) {
+            if let Some((sender, (announcement, text))) =
+                datagram.sender.zip(Announcement::decode(&buffer[..datagram.length]))
+                && (announcement.news != News::Hello || [0, getuid().as_raw()].contains(&sender.uid()))
+            {
                 return Some(Letter { pid: sender.pid(), announcement, text: text.to_vec(), memory: datagram.file });
             }
         }

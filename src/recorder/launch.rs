@@ -15,7 +15,7 @@ use super::agent_file;
 use super::inbox::Inbox;
 use crate::profile::{Capture, OnFull};
 
-pub fn command(words: &[OsString], launch: &Launch, capture: Capture, inbox: &Inbox, clock: Clock) -> Result<Command> {
+pub fn command(words: &[OsString], launch: &Launch, capture: &Capture, inbox: &Inbox, clock: Clock) -> Result<Command> {
     let agent = agent_file::install(launch.intercept_locks)?;
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
@@ -30,6 +30,10 @@ pub fn command(words: &[OsString], launch: &Launch, capture: Capture, inbox: &In
     let plugins = launch.preload.iter().map(|library| agent_file::preloadable(library, &agent));
     let preloads = [Ok(agent.clone())].into_iter().chain(plugins).collect::<Result<_>>()?;
     command.env("LD_PRELOAD", prepend(preloads, &env::var_os("LD_PRELOAD").unwrap_or_default()));
+    // AddressSanitizer refuses to start unless it is the first library.
+    let mut asan_options = OsString::from("verify_asan_link_order=0");
+    asan_options.extend(env::var_os("ASAN_OPTIONS").iter().flat_map(|theirs| [OsStr::new(":"), theirs]));
+    command.env("ASAN_OPTIONS", asan_options);
     let settings: [(_, OsString); 4] = [
         (variables::SOCKET, inbox.path().into()),
         (variables::CLOCK, if clock == Clock::Tsc { "tsc" } else { "boottime" }.into()),

@@ -3,16 +3,20 @@
 mod agent_file;
 mod clock;
 mod collectors;
+pub mod control;
+mod dumps;
 mod image;
 mod inbox;
 mod launch;
 mod procfs;
 mod signals;
 mod tree;
+mod windows;
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::ExitStatus;
 
 use anyhow::Result;
@@ -21,13 +25,17 @@ use tracebus_plugin_api::{Launch, Role, Run, Sink, Track};
 
 pub use signals::Signals;
 
+use crate::capture::Remote;
 use crate::profile::{self, Profile};
 use crate::sys::{self, Inherited};
 use crate::text;
 use clock::{Timebase, now_ns};
 use collectors::Collectors;
+use control::Control;
+use dumps::Dumps;
 use inbox::Inbox;
 use tree::Tree;
+use windows::Windows;
 
 /// The name under which the recorder reports its own gaps.
 const RECORDER: &str = "recorder";
@@ -57,6 +65,9 @@ struct Context<'a> {
     sink: &'a mut Sink,
     collectors: Collectors,
     timebase: Timebase,
+    windows: Windows,
+    dumps: Dumps,
+    capture: Remote,
 }
 
 impl Context<'_> {
@@ -65,29 +76,47 @@ impl Context<'_> {
         self.sink.speak_for(RECORDER);
         self.sink
     }
+
+    fn catch_up(&mut self) {
+        self.windows.catch_up(&mut self.timebase, self.sink);
+    }
+
+    fn serve_dumps(&mut self, read_until_ns: i64) {
+        self.dumps.serve(read_until_ns, &mut self.windows, &self.capture, self.sink);
+    }
 }
 
-/// Records `command` to its end and returns its status. `started` is called once it runs.
+/// Sets up what every recording needs, and says what that is.
+pub fn check_machine() -> Result<String> {
+    let (agent, _) = (agent_file::install(false)?, Inbox::open()?);
+    Ok(format!("in dynamically linked programs, through {}", agent.display()))
+}
+
+/// Records `command` to its end and returns its status. `started` is called once it runs, with the path of
+/// the control socket.
 pub fn record(
     profile: &Profile,
     command: &[OsString],
     inherited: Inherited,
     signals: &mut Signals,
     sink: &mut Sink,
-    started: impl FnOnce() -> Result<()>,
+    capture: Remote,
+    started: impl FnOnce(&Path) -> Result<()>,
 ) -> Result<u8> {
     let hostname = nix::unistd::gethostname()?.to_string_lossy().into_owned();
     let role = Role::Host { rank: profile::rank(), origin_ns: Some(clock::origin_ns()) };
     let mut launch = Launch::new(sink.track(Track::new(None, hostname, role)));
     let collectors = Collectors::start(profile, &mut launch, sink)?;
-    let mut context = Context { sink, collectors, timebase: Timebase::new() };
-    let inbox = Inbox::open()?;
-    let mut program = launch::command(command, &launch, profile.capture, &inbox, context.timebase.source)?;
+    let (inbox, timebase) = (Inbox::open()?, Timebase::new());
+    let mut control = Control::open(inbox.folder())?;
+    let windows = Windows::new(&profile.capture, inbox.folder(), &mut launch, &timebase, sink)?;
+    let mut context = Context { sink, collectors, timebase, windows, dumps: Dumps::new(&profile.capture), capture };
+    let mut program = launch::command(command, &launch, &profile.capture, &inbox, context.timebase.source)?;
     inherited.restore_in(&mut program);
     // Orphans become our children, so that we know when the last descendant is gone.
     nix::sys::prctl::set_child_subreaper(true)?;
     let pid = program.spawn().map_err(CannotRun)?.id() as i32;
-    if let Err(error) = started() {
+    if let Err(error) = started(&control.path) {
         context.own_sink().gap(format!("{error:#}"), 0, None);
     }
     context.sink.flush();
@@ -97,8 +126,13 @@ pub fn record(
     let (mut status, mut deadline_ns) = (None, i64::MAX);
     let mut next_flush_ns = now_ns() + FLUSH_PERIOD_NS;
     let all_ended = loop {
-        let mut ready = [inbox.as_fd(), signals.as_fd()].map(|file| PollFd::new(file, PollFlags::POLLIN));
-        _ = poll(&mut ready, tree.patience_ms());
+        let mut ready =
+            [inbox.as_fd(), signals.as_fd(), control.as_fd()].map(|file| PollFd::new(file, PollFlags::POLLIN));
+        _ = poll(&mut ready, tree.patience_ms().min(context.windows.patience_ms()));
+        if ready[2].any() == Some(true) {
+            control.take_orders(&mut context);
+        }
+        context.windows.follow_schedule(&context.timebase);
         let run = Run { pid, now_ns: now_ns() };
         if signals.handle(status.is_none().then_some(pid), run.now_ns) {
             deadline_ns = deadline_ns.min(run.now_ns + if status.is_none() { INSISTED_NS } else { 0 });
@@ -117,8 +151,12 @@ pub fn record(
                 Err(_) => break true,
             }
         };
+        control.check(&tree);
         tree.pass(&inbox, &mut context);
+        context.catch_up();
         context.collectors.each(context.sink, |collector, sink| collector.poll(&run, sink));
+        context.serve_dumps(run.now_ns);
+        control.reply(&mut context);
         if all_ended || run.now_ns >= deadline_ns {
             break all_ended;
         }
@@ -136,5 +174,9 @@ pub fn record(
     tree.finish(&inbox, &mut context);
     let run = Run { pid, now_ns: now_ns() };
     context.collectors.each(context.sink, |collector, sink| collector.stop(&run, sink));
+    context.catch_up();
+    context.windows.finish(context.sink);
+    context.dumps.run_ended(status);
+    context.serve_dumps(run.now_ns);
     Ok(status.unwrap_or(INTERRUPTED))
 }

@@ -79,6 +79,10 @@ impl Tree {
         }
     }
 
+    pub fn has_runtime_in(&self, state: u64) -> bool {
+        self.processes.values().filter_map(|process| process.image.as_ref()).any(|image| image.has_runtime_in(state))
+    }
+
     /// Looks for ends first and reads letters next, so that a process is closed only after all that it sent.
     pub fn pass(&mut self, inbox: &Inbox, context: &mut Context) {
         let start_ns = now_ns();
@@ -106,7 +110,7 @@ impl Tree {
             News::Exec => self.expect(letter.pid, text, head.time_ns as i64),
             News::ExecFailed => self.process(letter.pid).expected = None,
             News::Spawned if head.pid == 0 => {
-                self.unrecorded.entry(text).or_default().push(format!("a child of {}", letter.pid))
+                self.unrecorded.entry(text).or_default().push(format!("unknown, under {}", letter.pid))
             }
             News::Spawned => {
                 let seen = self.processes.get(&head.pid).is_some_and(|it| it.track.is_some())
@@ -175,8 +179,7 @@ impl Tree {
         }
         let sink = context.own_sink();
         for (program, pids) in &self.unrecorded {
-            let cause =
-                "it is static or set-user-ID, or was started without LD_PRELOAD and the TRACEBUS_AGENT variables";
+            let cause = "it is static or set-user-ID, failed to load, ran as another user, or was started without LD_PRELOAD and the TRACEBUS_AGENT variables";
             sink.gap(format!("{program} (pid {}) was not recorded: {cause}", text::some_of(pids)), 0, None);
         }
         if self.stalled_ns > 0 {

@@ -4,6 +4,7 @@ use std::ffi::CStr;
 use std::sync::OnceLock;
 
 use crate::clock::Clock;
+use crate::protocol::gate::Gate;
 use crate::protocol::variables;
 use crate::sys;
 
@@ -14,6 +15,29 @@ pub enum LockMode {
     All,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum GpuCalls {
+    Off,
+    /// Those that launch, copy or wait.
+    Work,
+    All,
+}
+
+/// How the program takes part in choosing what is kept.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Trigger {
+    None,
+    /// Its start and stop calls make the windows.
+    Api,
+    /// The named range does. A count of 0 has no end.
+    Range {
+        skip: u64,
+        count: u64,
+    },
+    /// The recorder watches how long the named range takes.
+    SlowRange,
+}
+
 pub struct Config {
     pub socket: libc::sockaddr_un,
     pub clock: Clock,
@@ -21,6 +45,11 @@ pub struct Config {
     /// Filled chunks that may wait for the recorder.
     pub backlog_chunks: u64,
     pub locks: LockMode,
+    pub gpu_calls: GpuCalls,
+    pub markers: bool,
+    pub gate: &'static Gate,
+    pub trigger: Trigger,
+    pub range: Option<&'static [u8]>,
 }
 
 static CONFIG: OnceLock<Option<Config>> = OnceLock::new();
@@ -37,7 +66,7 @@ fn load() -> Option<&'static Config> {
     if !sys::has_environment() {
         return None;
     }
-    CONFIG.get_or_init(read).as_ref()
+    CONFIG.get_or_init(|| sys::keeping_errno(read)).as_ref()
 }
 
 fn read() -> Option<Config> {
@@ -52,5 +81,20 @@ fn read() -> Option<Config> {
             Some("contended") => LockMode::Contended,
             _ => LockMode::Off,
         },
+        gpu_calls: match text(variables::GPU_CALLS) {
+            Some("all") => GpuCalls::All,
+            Some("work") => GpuCalls::Work,
+            _ => GpuCalls::Off,
+        },
+        markers: text(variables::MARKERS).is_some(),
+        trigger: match text(variables::TRIGGER).map(|words| words.split_once(' ').unwrap_or((words, ""))) {
+            None => Trigger::None,
+            Some(("api", _)) => Trigger::Api,
+            Some(("slow", _)) => Trigger::SlowRange,
+            Some((skip, count)) => Trigger::Range { skip: skip.parse().ok()?, count: count.parse().ok()? },
+        },
+        // A program may write its title over the original.
+        range: sys::variable(variables::RANGE).and_then(|name| sys::lasting_copy(name.to_bytes())),
+        gate: Gate::map(sys::variable(variables::GATE)?)?,
     })
 }

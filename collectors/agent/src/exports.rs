@@ -44,8 +44,9 @@ macro_rules! export_list_exec {
 #[macro_export]
 macro_rules! export_agent {
     () => {
-        use $crate::gpu::{cuda, opencl};
+        use $crate::gpu::{cuda, opencl, rocm};
         use $crate::hooks::{process, threads};
+        use $crate::markers::{nvtx, roctx};
 
         #[used]
         #[unsafe(link_section = ".init_array")]
@@ -55,6 +56,7 @@ macro_rules! export_agent {
         static FINISH: extern "C" fn() = process::finish;
 
         $crate::export!(pthread_create => threads::pthread_create, caller in "r8" or "x4");
+        $crate::export!(thrd_create => threads::thrd_create);
         $crate::export!(pthread_setname_np => threads::pthread_setname_np);
         $crate::export!(execv => process::execv);
         $crate::export!(execvp => process::execvp);
@@ -71,8 +73,23 @@ macro_rules! export_agent {
         $crate::export!(_exit => process::_exit);
         $crate::export!(_Exit => process::_exit);
         $crate::export!(InitializeInjection => cuda::initialize);
+        $crate::export!(cuptiSubscribe => cuda::subscribe, caller in "rcx" or "x3");
+        $crate::export!(cuptiActivityRegisterCallbacks => cuda::register_callbacks, caller in "rdx" or "x2");
+        $crate::export!(rocprofiler_configure => rocm::configure);
+        $crate::export!(InitializeInjectionNvtx2 => nvtx::initialize);
+        $crate::export!(roctxMarkA => roctx::mark);
+        $crate::export!(roctxRangePushA => roctx::push);
+        $crate::export!(roctxRangePop => roctx::pop);
+        $crate::export!(roctxRangeStartA => roctx::start);
+        $crate::export!(roctxRangeStop => roctx::stop);
+        $crate::export!(roctxNameOsThread => roctx::name_thread);
+        $crate::export!(roctxGetThreadId => roctx::thread_id);
+        $crate::export!(roctxProfilerPause => roctx::pause);
+        $crate::export!(roctxProfilerResume => roctx::resume);
         $crate::export!(clGetLayerInfo => opencl::layer_info);
         $crate::export!(clInitLayer => opencl::initialize);
+        $crate::export!(clInitLayerWithProperties => opencl::initialize);
+        $crate::export!(clDeinitLayer => opencl::finalize);
     };
 }
 

@@ -74,6 +74,18 @@ pub fn sleep_us(microseconds: i64) {
     unsafe { syscall!(SYS_nanosleep, &raw const time, 0) };
 }
 
+/// Sleeps while a word in shared memory has this value, for less than a second.
+pub fn futex_wait(word: *const u32, value: u32, timeout_ms: i64) {
+    let time = libc::timespec { tv_sec: 0, tv_nsec: timeout_ms * 1_000_000 };
+    // SAFETY: the kernel checks the first pointer, and the second is valid.
+    unsafe { syscall!(SYS_futex, word, libc::FUTEX_WAIT, value, &raw const time) };
+}
+
+pub fn futex_wake(word: *const u32) {
+    // SAFETY: the kernel checks the pointer.
+    unsafe { syscall!(SYS_futex, word, libc::FUTEX_WAKE, c_int::MAX) };
+}
+
 /// A soft resource limit.
 pub fn limit(resource: libc::__rlimit_resource_t) -> u64 {
     let mut limit = libc::rlimit64 { rlim_cur: u64::MAX, rlim_max: u64::MAX };
@@ -100,6 +112,17 @@ pub fn read_file<'a>(path: &CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
         syscall!(SYS_read, file.0, buffer.as_mut_ptr(), buffer.len())?
     };
     buffer.get(..length as usize)
+}
+
+/// Maps the start of a file for reading and writing, if it is that long.
+pub fn map_file(path: &CStr, size_bytes: usize) -> Option<*mut u8> {
+    // SAFETY: the path is a C string, and the mapping is new.
+    unsafe {
+        let file = Fd(syscall!(SYS_openat, libc::AT_FDCWD, path.as_ptr(), libc::O_RDWR | libc::O_CLOEXEC)? as c_int);
+        syscall!(SYS_lseek, file.0, 0, libc::SEEK_END).filter(|&length| length as usize >= size_bytes)?;
+        let protection = libc::PROT_READ | libc::PROT_WRITE;
+        syscall!(SYS_mmap, 0, size_bytes, protection, libc::MAP_SHARED, file.0, 0).map(|base| base as *mut u8)
+    }
 }
 
 /// A sparse memory file that cannot shrink, so that no reader of it meets SIGBUS.
@@ -153,6 +176,14 @@ pub fn allocate<T>(wipe_on_fork: bool) -> Option<*mut T> {
         }
         Some(base as *mut T)
     }
+}
+
+/// A copy of up to 4096 bytes that is never freed, made without the program's allocator.
+pub fn lasting_copy(bytes: &[u8]) -> Option<&'static [u8]> {
+    // SAFETY: fresh, zeroed memory that no one else has.
+    let copy = unsafe { &mut *allocate::<[u8; 4096]>(false)? }.get_mut(..bytes.len())?;
+    copy.copy_from_slice(bytes);
+    Some(copy)
 }
 
 pub fn socket_address(path: &CStr) -> Option<libc::sockaddr_un> {

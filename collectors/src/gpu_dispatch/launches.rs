@@ -1,7 +1,8 @@
-//! Launch calls that wait for their kernels, in bounded memory.
+//! Calls that wait for their work, in bounded memory.
 
 use foldhash::HashMap;
 use tracebus_agent::protocol::gpu::{Expect, Runtime};
+use tracebus_plugin_api::NameId;
 
 /// Far more than any runtime queues. Past twice this, the oldest launches are forgotten.
 const GENERATION_SIZE: usize = 200_000;
@@ -12,6 +13,8 @@ pub struct Waiting {
     pub start_ns: i64,
     pub end_ns: i64,
     pub expect: Expect,
+    /// The marker range that the call was made in.
+    pub range: Option<NameId>,
 }
 
 type Key = (Runtime, u32);
@@ -52,9 +55,8 @@ impl Launches {
         self.forgotten + self.all().filter(|launch| launch.expect == Expect::One).count() as u64
     }
 
-    /// Whether some launch had an unknown number of kernels.
-    pub fn has_graphs(&self) -> bool {
-        self.all().any(|launch| launch.expect == Expect::Any)
+    pub fn is_unwanted(&self, key: Key) -> bool {
+        self.young.get(&key).or_else(|| self.old.get(&key)).is_some_and(|launch| launch.expect == Expect::Unwanted)
     }
 
     fn all(&self) -> impl Iterator<Item = &Waiting> {
@@ -69,7 +71,7 @@ mod tests {
     #[test]
     fn launches_that_never_complete_are_counted_in_flat_memory() {
         let mut launches = Launches::default();
-        let launch = Waiting { tid: None, start_ns: 0, end_ns: 1, expect: Expect::One };
+        let launch = Waiting { tid: None, start_ns: 0, end_ns: 1, expect: Expect::One, range: None };
         (0..1_000_000).for_each(|id| launches.add((Runtime::Cuda, id), launch));
         assert!(launches.claim((Runtime::Cuda, 999_999)).is_some());
         assert_eq!(launches.unanswered(), 999_999);

@@ -1,28 +1,41 @@
 //! The `gpu-dispatch` collector.
 
+mod devices;
 mod launches;
 mod process;
 
 use std::path::PathBuf;
 
 use foldhash::HashMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use tracebus_agent::protocol::{channel, gpu, records, variables};
 use tracebus_plugin_api::anyhow::Context;
-use tracebus_plugin_api::kinds::{ApiCall, Kernel};
+use tracebus_plugin_api::kinds::{ApiCall, Kernel, Transfer};
+use tracebus_plugin_api::kinds::{GPU_COPY, GPU_MEMSET};
 use tracebus_plugin_api::{
-    AgentVariable, Collector, CollectorConfig, KindId, Launch, Notice, Plugin, Result, Run, Sink, Stream, TrackId,
-    register, settings,
+    AgentVariable, Collector, CollectorConfig, Event, KindId, Launch, NameId, Notice, Plugin, Result, Run, Sink,
+    Stream, TrackId, Type, register, settings,
 };
 
 use process::Process;
 
 settings! {
-    /// CUDA and OpenCL kernels, each with an arrow from the call that launched it.
+    /// CUDA, ROCm and OpenCL kernels, copies and memsets, each with an arrow from the call that asked for it.
     struct Settings {
+        /// Which CUDA and HIP calls to record: those that launch, copy or wait, or all.
+        calls: Calls = Calls::Work,
         /// The CUPTI library to load into a CUDA program that brings none. Without it, the loader's path and the
         /// CUDA toolkit are searched.
         cupti: Option<PathBuf> = None,
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Calls {
+    Work,
+    All,
 }
 
 register!(Plugin::collector::<Settings>("gpu-dispatch"));
@@ -33,11 +46,20 @@ impl CollectorConfig for Settings {
             let path = path.canonicalize().with_context(|| format!("cannot find cupti = {path:?}"))?;
             launch.environment.push((variables::name(variables::CUPTI), path.into()));
         }
-        launch.agent_variables.push(AgentVariable { name: "CUDA_INJECTION64_PATH", list: false });
-        launch.agent_variables.push(AgentVariable { name: "OPENCL_LAYERS", list: true });
+        let calls = if self.calls == Calls::All { "all" } else { "work" };
+        launch.environment.push((variables::name(variables::GPU_CALLS), calls.into()));
+        launch.agent_variables.extend([
+            AgentVariable { name: variables::CUDA_INJECTION, list: false },
+            AgentVariable { name: variables::OPENCL_LAYERS, list: true },
+            AgentVariable { name: variables::ROCM_TOOLS, list: true },
+        ]);
         launch.channel = Some(channel::GPU);
-        let kinds = Kinds { call: sink.kind(ApiCall::kind()), kernel: sink.kind(Kernel::kind()) };
-        Ok(Box::new(GpuDispatch { kinds, processes: HashMap::default() }))
+        let agents = Transfer::kind(GPU_COPY).field("source_agent", Type::Int).field("target_agent", Type::Int);
+        let work = [Kernel::kind(), agents, Transfer::kind(GPU_MEMSET)].map(|kind| kind.field("range", Type::Name));
+        // Work belongs to the window that its call was made in, however late it runs.
+        let [kernel, copy, memset] = work.map(|kind| sink.kind_beyond_windows(kind));
+        let kinds = Kinds { call: sink.kind_beyond_windows(ApiCall::kind()), kernel, copy, memset };
+        Ok(Box::new(GpuDispatch { kinds, processes: HashMap::default(), blocked: HashMap::default() }))
     }
 }
 
@@ -45,29 +67,34 @@ impl CollectorConfig for Settings {
 struct Kinds {
     call: KindId,
     kernel: KindId,
+    copy: KindId,
+    memset: KindId,
 }
 
 struct GpuDispatch {
     kinds: Kinds,
     processes: HashMap<TrackId, Process>,
+    /// By thread: the call that it waits in, and since when.
+    blocked: HashMap<TrackId, Option<(NameId, i64)>>,
 }
 
 impl Collector for GpuDispatch {
     fn receive(&mut self, stream: &Stream, words: &[u64], sink: &mut Sink) -> Result<()> {
         let process = self.processes.entry(stream.process).or_insert_with(|| Process::new(stream.process, self.kinds));
-        let tid = sink.catalog().thread_of(stream.thread).map(|(_, tid)| tid);
+        let (blocked, tid) = (self.blocked.entry(stream.thread).or_default(), sink.catalog().thread_of(stream.thread));
         for record in records(words) {
+            let (small, first) = (record.head.small, record.body.first().copied().unwrap_or(0));
             match record.head.op {
-                gpu::LAUNCH => {
-                    gpu::Launch::decode(record).into_iter().for_each(|call| process.launch(call, tid, stream, sink))
+                gpu::CALL => {
+                    *blocked = None;
+                    if let Some(call) = gpu::Call::decode(record) {
+                        process.call(call, tid.map(|(_, tid)| tid), stream, sink);
+                    }
                 }
-                gpu::KERNEL => {
-                    gpu::Kernel::decode(record).into_iter().for_each(|kernel| process.kernel(kernel, stream, sink))
-                }
-                gpu::PROBLEM => {
-                    process.problem(stream.text(record.head.small), record.body.first().copied().unwrap_or(0), sink)
-                }
-                gpu::NOTE => sink.note(stream.text(record.head.small)),
+                gpu::BLOCKING => *blocked = Some((process.name(small, stream, sink).0, stream.clock.to_ns(first))),
+                gpu::WORK => gpu::Work::decode(record).into_iter().for_each(|work| process.work(work, stream, sink)),
+                gpu::PROBLEM => process.problem(stream.text(small), first, sink),
+                gpu::NOTE => sink.note(stream.text(small)),
                 _ => {}
             }
         }
@@ -75,11 +102,15 @@ impl Collector for GpuDispatch {
     }
 
     fn poll(&mut self, _: &Run, sink: &mut Sink) -> Result<()> {
-        self.processes.values_mut().for_each(|process| process.retry_early_kernels(sink));
+        self.processes.values_mut().for_each(|process| process.retry_early_work(sink));
         Ok(())
     }
 
     fn notice(&mut self, notice: Notice, track: TrackId, time_ns: i64, sink: &mut Sink) -> Result<()> {
+        if let Some((name, start_ns)) = self.blocked.remove(&track).flatten().filter(|_| notice != Notice::Skipped) {
+            let event = Event::span(track, name, start_ns, time_ns).unfinished(true);
+            sink.emit(self.kinds.call, event, &ApiCall::default().values());
+        }
         if let Some(process) = self.processes.remove(&track) {
             process.finish(notice == Notice::Exited, time_ns, sink);
         }

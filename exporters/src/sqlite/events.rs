@@ -86,6 +86,7 @@ pub struct Events {
 struct Layout {
     category: i64,
     flow: Option<usize>,
+    range: Option<usize>,
     /// Fields without a column of their own: position, and `"name":` as JSON.
     loose: Vec<(usize, String)>,
 }
@@ -124,6 +125,7 @@ impl Events {
         let loose = kind.fields.iter().enumerate().filter(|(at, _)| !own.contains(&Some(*at)));
         let layout = Layout {
             category: self.string(&kind.name),
+            range: kind.position("range"),
             flow: kind.fields.iter().position(|field| matches!(field.ty, Type::FlowOut | Type::FlowIn)),
             loose: loose.map(|(at, field)| (at, format!("{}:", json_string(&field.name)))).collect(),
         };
@@ -131,9 +133,15 @@ impl Events {
             let event = row.event();
             let owner = self.places.owner(catalog, event.track);
             self.event(catalog, &layout, row);
+            let range = match row.get(layout.range) {
+                Value::Name(range) => self.name(catalog, range),
+                _ => EMPTY_STRING_ID,
+            };
             match kind.shape {
-                _ if is_kernel => self.kernel(catalog, owner, event, std::array::from_fn(|at| row.get(own[at]))),
-                _ if is_copy => self.copy(catalog, owner, event, std::array::from_fn(|at| row.get(own[at]).integer())),
+                _ if is_kernel => self.kernel(catalog, owner, event, range, std::array::from_fn(|at| row.get(own[at]))),
+                _ if is_copy => {
+                    self.copy(catalog, owner, event, range, std::array::from_fn(|at| row.get(own[at]).integer()))
+                }
                 Shape::Slice => self.region(catalog, owner, event),
                 Shape::Row => {
                     let track = self.track(catalog, owner, event);
@@ -196,7 +204,7 @@ impl Events {
         ]);
     }
 
-    fn kernel(&mut self, catalog: &Catalog, owner: Owner, event: Event, values: [Value; 15]) {
+    fn kernel(&mut self, catalog: &Catalog, owner: Owner, event: Event, range: i64, values: [Value; 15]) {
         let [_, launch_tid, dispatch_id, symbol, scalar, vector, accumulator, scratch, shared, sizes @ ..] = values;
         let (agent, queue) = self.places.queue(catalog, event.track);
         let thread = self.places.launcher(catalog, event.track, launch_tid.integer());
@@ -218,13 +226,13 @@ impl Events {
             symbol,
             dispatch_id.integer().unwrap_or(self.dispatches),
         ]);
-        rows.integers([queue, queue, event.start_ns, event.end_ns(), EMPTY_STRING_ID, self.events]);
+        rows.integers([queue, queue, event.start_ns, event.end_ns(), range, self.events]);
         rows.optional(scratch.integer())
             .optional(shared.integer())
             .integers(sizes.map(|size| size.integer().unwrap_or(0)));
     }
 
-    fn copy(&mut self, catalog: &Catalog, owner: Owner, event: Event, values: [Option<i64>; 5]) {
+    fn copy(&mut self, catalog: &Catalog, owner: Owner, event: Event, range: i64, values: [Option<i64>; 5]) {
         let [_, launch_tid, bytes, source, target] = values;
         let (own_gpu, queue) = self.places.queue(catalog, event.track);
         let (thread, name) = (self.places.launcher(catalog, event.track, launch_tid), self.name(catalog, event.name));
@@ -235,7 +243,7 @@ impl Events {
             (false, None) => own_gpu,
         });
         let rows = self.tables.copy.integers([owner.node, owner.process, thread, event.start_ns, event.end_ns(), name]);
-        rows.integers(agents).integers([bytes.unwrap_or(0), queue, queue, EMPTY_STRING_ID, self.events]);
+        rows.integers(agents).integers([bytes.unwrap_or(0), queue, queue, range, self.events]);
     }
 
     fn readings(&mut self, catalog: &Catalog, owner: Owner, (id, kind): (KindId, &Kind), row: Row) {

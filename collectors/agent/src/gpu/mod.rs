@@ -1,10 +1,15 @@
-//! Kernel tracing: a layer for each runtime, and what they share.
+//! GPU tracing: a layer for each runtime, and what they share.
 
 pub mod cuda;
-mod cupti;
+mod flusher;
+mod library;
 pub mod opencl;
+pub mod probe;
+pub mod rocm;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::clock::boottime_ns;
@@ -14,8 +19,30 @@ use crate::transport::{Thread, intern};
 
 /// Collects what the runtimes still hold, before the process exits or calls exec.
 pub(crate) fn drain() {
-    cuda::drain();
+    [&cuda::FLUSHER, &rocm::FLUSHER].into_iter().for_each(flusher::Flusher::drain);
     opencl::drain();
+}
+
+/// Starts the runtimes' tracing at once, for a window that this thread has opened.
+pub(crate) fn follow_gate() {
+    guarded(|| [&cuda::FLUSHER, &rocm::FLUSHER].into_iter().for_each(flusher::Flusher::wake_runtime));
+}
+
+/// The dictionary entry of a name that never changes, made on first use.
+struct Entry(AtomicU32);
+
+impl Entry {
+    const fn new() -> Self {
+        Entry(AtomicU32::new(0))
+    }
+
+    #[inline]
+    fn get<T: AsRef<[u8]>>(&self, name: impl FnOnce() -> T) -> u32 {
+        if self.0.load(Acquire) == 0 {
+            guarded(|| self.0.store(intern(name().as_ref()), Release));
+        }
+        self.0.load(Acquire)
+    }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -24,6 +51,11 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 fn write<const WORDS: usize>((head, body): (Head, [u64; WORDS])) {
     Thread::current().write(head, &body, 1);
+}
+
+/// Says that a call will block, so that the trace shows it even if it never returns.
+fn report_blocking(function: u32, start_ticks: u64) {
+    Thread::current().write(Head { channel: channel::GPU, op: gpu::BLOCKING, small: function }, &[start_ticks], 0);
 }
 
 /// Tells the recorder that events are missing, and why.
@@ -48,7 +80,7 @@ fn guarded(work: impl FnOnce()) {
 }
 
 /// Polls `outstanding` until it is 0, has not changed for `patience_ms`, or two seconds have passed.
-fn wait_for_kernels(patience_ms: u64, mut outstanding: impl FnMut() -> u64) {
+fn wait_for_work(patience_ms: u64, mut outstanding: impl FnMut() -> u64) {
     let start_ns = boottime_ns();
     let (mut last, mut changed_ns) = (u64::MAX, start_ns);
     loop {

@@ -8,13 +8,14 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use libc::{clockid_t, pthread_cond_t, pthread_mutex_t, timespec};
 
-use super::tool_code;
+use super::libraries;
 use crate::clock::Clock;
 use crate::config::{self, LockMode};
 use crate::protocol::locks::{ACQUIRED, CONTENDED, Function, RELEASED, RESULT, UNTRACED};
 use crate::protocol::{Head, channel};
 use crate::sys::next_functions;
 use crate::transport::Thread;
+use crate::window;
 
 type Mutex = *mut pthread_mutex_t;
 type Condition = *mut pthread_cond_t;
@@ -30,13 +31,14 @@ next_functions! {
     fn pthread_cond_clockwait(condition: Condition, mutex: Mutex, clock: clockid_t, until: *const timespec) -> c_int;
 }
 
-/// In mode `contended`, the mutexes that this thread had to wait for and still holds.
+/// The mutexes whose holds by this thread are being traced, so that their ends are too, in any mode.
 pub struct ThreadState {
     count: Cell<usize>,
     held: [Cell<usize>; 8],
 }
 
 impl ThreadState {
+    #[inline(always)]
     fn remember(&self, mutex: Mutex) -> bool {
         let Some(place) = self.held.get(self.count.get()) else { return false };
         place.set(mutex as usize);
@@ -44,9 +46,10 @@ impl ThreadState {
         true
     }
 
+    #[inline(always)]
     fn forget(&self, mutex: Mutex) -> bool {
         let held = self.held.get(..self.count.get()).unwrap_or_default();
-        let Some(place) = held.iter().find(|place| place.get() == mutex as usize) else { return false };
+        let Some(place) = held.iter().rfind(|place| place.get() == mutex as usize) else { return false };
         place.set(held[held.len() - 1].get());
         self.count.set(held.len() - 1);
         true
@@ -92,9 +95,13 @@ struct Call {
     start_ticks: u64,
 }
 
+/// Outside a window only waits are traced: that costs next to nothing, and one may last into the next window.
 #[inline(always)]
 fn mode() -> LockMode {
-    config::get().map_or(LockMode::Off, |config| config.locks)
+    match config::get() {
+        Some(config) if config.locks == LockMode::All && !window::is_open(config) => LockMode::Contended,
+        config => config.map_or(LockMode::Off, |config| config.locks),
+    }
 }
 
 impl Call {
@@ -102,7 +109,7 @@ impl Call {
     #[inline(always)]
     fn begin(function: Function, mutex: Mutex, caller: usize) -> Option<Call> {
         let (thread, clock) = (Thread::current(), config::get()?.clock);
-        if thread.inside_tool.get() || tool_code::contains(caller) {
+        if thread.inside_tool.get() || libraries::is_tool_code(caller) {
             return None;
         }
         Some(Call { thread, clock, function, mutex, start_ticks: clock.ticks() })
@@ -132,7 +139,18 @@ impl Call {
     unsafe fn acquired(self, result: c_int) -> u32 {
         // SAFETY: the pointer is a mutex.
         let began = matches!(result, 0 | libc::EOWNERDEAD) && !unsafe { MutexFields::of(self.mutex) }.is_nested();
-        if began { ACQUIRED } else { 0 }
+        if began { self.hold() } else { 0 }
+    }
+
+    #[inline(always)]
+    fn hold(self) -> u32 {
+        if self.thread.locks.remember(self.mutex) || mode() == LockMode::All { ACQUIRED } else { 0 }
+    }
+
+    #[inline(always)]
+    fn release(self) -> u32 {
+        self.thread.locks.forget(self.mutex);
+        RELEASED
     }
 }
 
@@ -181,14 +199,11 @@ unsafe fn wait(call: Option<Call>, block: impl Fn() -> c_int) -> c_int {
     call.publish(CONTENDED);
     let result = block();
     // SAFETY: the pointer is a mutex.
-    let mut acquired = unsafe { call.acquired(result) };
-    if acquired != 0 && mode() == LockMode::Contended && !call.thread.locks.remember(call.mutex) {
-        acquired = 0;
-    }
+    let acquired = unsafe { call.acquired(result) };
     call.end(result, acquired | if result == libc::EDEADLK { 0 } else { CONTENDED })
 }
 
-/// In mode `contended`, ends the hold of a mutex that was waited for.
+/// For a call that is not traced itself, ends a hold that is.
 #[inline(always)]
 unsafe fn release_if_remembered(function: Function, mutex: Mutex) {
     #[cold]
@@ -215,14 +230,15 @@ fn begin_if_all(function: Function, mutex: Mutex, caller: usize) -> Option<Call>
 }
 
 unsafe fn condition_wait(function: Function, mutex: Mutex, caller: usize, block: impl Fn() -> c_int) -> c_int {
-    let Some(call) = begin_if_all(function, mutex, caller) else {
+    let traced = config::get().filter(|config| config.locks == LockMode::All);
+    let Some(call) = traced.and_then(|_| Call::begin(function, mutex, caller)) else {
         // SAFETY: the pointer is a mutex.
         unsafe { release_if_remembered(function, mutex) };
         return block();
     };
-    call.publish(RELEASED);
+    call.publish(call.release());
     let result = block();
-    call.end(result, if matches!(result, libc::EPERM | libc::ENOTRECOVERABLE) { 0 } else { ACQUIRED })
+    call.end(result, if matches!(result, libc::EPERM | libc::ENOTRECOVERABLE) { 0 } else { call.hold() })
 }
 
 pub unsafe extern "C-unwind" fn pthread_mutex_lock(mutex: Mutex, caller: usize) -> c_int {
@@ -272,7 +288,7 @@ pub unsafe extern "C-unwind" fn pthread_mutex_unlock(mutex: Mutex, caller: usize
         };
         let nested = MutexFields::of(mutex).is_nested();
         let result = next::pthread_mutex_unlock(mutex);
-        call.end(result, if result == 0 && !nested { RELEASED } else { 0 })
+        call.end(result, if result == 0 && !nested { call.release() } else { 0 })
     }
 }
 

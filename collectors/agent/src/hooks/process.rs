@@ -8,11 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use libc::{FILE, pid_t, posix_spawn_file_actions_t, posix_spawnattr_t};
 use tracebus_abi::bytes;
 
-use super::{locks, threads};
+use super::{libraries, locks, threads};
 use crate::protocol::{News, variables};
 use crate::sys::{self, next_functions};
 use crate::transport::{Link, Thread, announce};
-use crate::{config, gpu, plugins};
+use crate::{config, gpu, plugins, window};
 
 type Text = *const c_char;
 type List = *const Text;
@@ -54,7 +54,9 @@ extern "C" fn after_fork_in_child() {
         Link::forget_parent();
     }
     threads::free_parcels();
+    libraries::allow_search(false);
     threads::record_start(Thread::current(), true);
+    window::after_fork();
 }
 
 /// The library's destructor, and the last thing before `_exit`.

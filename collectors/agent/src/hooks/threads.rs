@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use libc::{pthread_attr_t, pthread_t};
 
-use super::tool_code;
+use super::libraries;
 use crate::config;
 use crate::protocol::threads::{NAME, START, pack_name};
 use crate::protocol::{Head, channel};
@@ -17,6 +17,7 @@ type Routine = unsafe extern "C-unwind" fn(*mut c_void) -> *mut c_void;
 
 next_functions! {
     fn pthread_create(thread: *mut pthread_t, attributes: *const pthread_attr_t, routine: Routine, argument: *mut c_void) -> c_int;
+    fn thrd_create(thread: *mut pthread_t, routine: Routine, argument: *mut c_void) -> c_int;
     fn pthread_setname_np(thread: pthread_t, name: *const c_char) -> c_int;
 }
 
@@ -67,12 +68,33 @@ pub unsafe extern "C-unwind" fn pthread_create(
     argument: *mut c_void,
     caller: usize,
 ) -> c_int {
+    // SAFETY: the program's arguments are passed on.
+    create(routine, argument, caller, |run, given| unsafe { next::pthread_create(thread, attributes, run, given) })
+}
+
+/// A C11 routine returns an `int`, in the register that `run` passes on.
+pub unsafe extern "C-unwind" fn thrd_create(thread: *mut pthread_t, routine: Routine, argument: *mut c_void) -> c_int {
+    // SAFETY: the program's arguments are passed on.
+    create(routine, argument, 0, |run, given| unsafe { next::thrd_create(thread, run, given) })
+}
+
+fn create(
+    routine: Routine,
+    argument: *mut c_void,
+    caller: usize,
+    real: impl Fn(Routine, *mut c_void) -> c_int,
+) -> c_int {
+    let library = libraries::file_of(routine as usize);
+    crate::gpu::opencl::notice_thread_of(library);
+    if libraries::is_rocm_runtime(library) {
+        return real(routine, argument);
+    }
     let parcel = Parcel::take(routine);
     parcel.argument.store(argument, Relaxed);
-    let hidden = Thread::current().inside_tool.get() || [caller, routine as usize].into_iter().any(tool_code::contains);
+    let hidden =
+        Thread::current().inside_tool.get() || [caller, routine as usize].into_iter().any(libraries::is_tool_code);
     parcel.hidden.store(hidden, Relaxed);
-    // SAFETY: the program's arguments are passed on, and `run` calls its routine.
-    let result = unsafe { next::pthread_create(thread, attributes, run, std::ptr::from_ref(parcel).cast_mut().cast()) };
+    let result = real(run, std::ptr::from_ref(parcel).cast_mut().cast());
     if result != 0 {
         parcel.free();
     }
@@ -80,7 +102,7 @@ pub unsafe extern "C-unwind" fn pthread_create(
 }
 
 unsafe extern "C-unwind" fn run(parcel: *mut c_void) -> *mut c_void {
-    // SAFETY: `pthread_create` above passes a static parcel that holds a routine.
+    // SAFETY: `create` above passes a static parcel that holds a routine.
     let (parcel, routine) = unsafe {
         let parcel = &*parcel.cast::<Parcel>();
         (parcel, std::mem::transmute::<*mut c_void, Routine>(parcel.routine.load(Relaxed)))

@@ -2,34 +2,38 @@
 
 use super::{Head, Record, channel};
 
-pub const LAUNCH: u8 = 0;
-pub const KERNEL: u8 = 1;
+pub const CALL: u8 = 0;
+pub const WORK: u8 = 1;
 /// The head holds a dictionary entry that says why a runtime cannot be traced; the body, the events lost.
 pub const PROBLEM: u8 = 2;
 /// The head holds a dictionary entry with a note for the user.
 pub const NOTE: u8 = 3;
+/// A call is about to block. The head holds the dictionary entry of its name; the body, its start.
+pub const BLOCKING: u8 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Runtime {
     Cuda,
     OpenCl,
+    Rocm,
 }
 
 impl Runtime {
     fn from_bits(bits: u64) -> Option<Self> {
-        [Runtime::Cuda, Runtime::OpenCl].get(bits as u8 as usize).copied()
+        [Runtime::Cuda, Runtime::OpenCl, Runtime::Rocm].get(bits as u8 as usize).copied()
     }
 }
 
-/// The kernels that a launch call leads to.
+/// The work that a call leads to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Expect {
-    /// Exactly one: if it never comes, it was lost.
+    /// Exactly one piece: if it never comes, it was lost.
     One,
-    /// Any number, as from a graph.
+    /// Any amount, as from a graph, or from a launch on a stream that may be being captured.
     Any,
-    /// Probably none: the call failed, or a stream was being captured.
     Nothing,
+    /// The call was made outside a window, so neither it nor its work belongs in the trace.
+    Unwanted,
 }
 
 fn join(low: u32, high: u32) -> u64 {
@@ -41,7 +45,7 @@ fn split(word: u64) -> (u32, u32) {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Launch {
+pub struct Call {
     pub runtime: Runtime,
     pub correlation: u32,
     /// The dictionary entry with the call's name.
@@ -52,21 +56,22 @@ pub struct Launch {
     pub end_ticks: u64,
 }
 
-impl Launch {
+impl Call {
     #[inline]
     pub fn encode(&self) -> (Head, [u64; 3]) {
         let details = self.runtime as u32 | ((self.expect as u32) << 8) | (u32::from(self.result as u16) << 16);
-        let head = Head { channel: channel::GPU, op: LAUNCH, small: self.correlation };
+        let head = Head { channel: channel::GPU, op: CALL, small: self.correlation };
         (head, [join(details, self.function), self.start_ticks, self.end_ticks])
     }
 
     pub fn decode(record: Record) -> Option<Self> {
+        const EXPECT: [Expect; 4] = [Expect::One, Expect::Any, Expect::Nothing, Expect::Unwanted];
         let &[details, start_ticks, end_ticks] = record.body else { return None };
-        Some(Launch {
+        Some(Call {
             runtime: Runtime::from_bits(details)?,
             correlation: record.head.small,
             function: split(details).1,
-            expect: *[Expect::One, Expect::Any, Expect::Nothing].get((details >> 8) as u8 as usize)?,
+            expect: *EXPECT.get((details >> 8) as u8 as usize)?,
             result: (details >> 16) as i16,
             start_ticks,
             end_ticks,
@@ -74,8 +79,9 @@ impl Launch {
     }
 }
 
+/// Something that a device did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Kernel {
+pub struct Work {
     pub runtime: Runtime,
     pub correlation: u32,
     /// Dictionary entries.
@@ -83,55 +89,89 @@ pub struct Kernel {
     pub device_name: u32,
     pub device: u32,
     pub queue: u32,
-    /// CUDA's times are trace time. OpenCL's are the device's own, and `queued_ns` fell inside the launch call.
+    /// The thread that asked for it; 0 if only its call tells.
+    pub tid: u32,
+    /// OpenCL's times are the device's own, and `queued_ns` fell inside the call. The others' are trace time.
     pub queued_ns: u64,
     pub start_ns: u64,
     pub end_ns: u64,
+    pub task: Task,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Task {
+    Kernel(Kernel),
+    /// With the source and target device, for a copy between two.
+    Copy {
+        bytes: u64,
+        peers: Option<[u32; 2]>,
+    },
+    Memset {
+        bytes: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Kernel {
     /// In work-items.
     pub grid: [u64; 3],
     /// All 0 if the runtime chose.
     pub workgroup: [u32; 3],
-    /// These three are known for CUDA only.
+    /// OpenCL does not tell these three.
     pub shared_bytes: u32,
     pub scratch_bytes: u32,
-    pub registers: u16,
+    pub registers: u32,
 }
 
-impl Kernel {
-    pub fn encode(&self) -> (Head, [u64; 11]) {
-        let body = [
-            join(self.runtime as u32 | (u32::from(self.registers) << 16), self.scratch_bytes),
+impl Work {
+    pub fn encode(&self) -> (Head, [u64; 12]) {
+        let (task, rest) = match self.task {
+            Task::Kernel(Kernel { grid, workgroup: [x, y, z], shared_bytes, scratch_bytes, registers }) => {
+                (0, [grid[0], grid[1], grid[2], join(x, y), join(z, shared_bytes), join(scratch_bytes, registers)])
+            }
+            Task::Copy { bytes, peers: None } => (1, [bytes, 0, 0, 0, 0, 0]),
+            Task::Copy { bytes, peers: Some([from, to]) } => (2, [bytes, join(from, to), 0, 0, 0, 0]),
+            Task::Memset { bytes } => (3, [bytes, 0, 0, 0, 0, 0]),
+        };
+        let mut body = [0; 12];
+        body[..6].copy_from_slice(&[
+            join(self.runtime as u32 | (task << 8), self.tid),
             join(self.name, self.device_name),
             join(self.device, self.queue),
             self.queued_ns,
             self.start_ns,
             self.end_ns,
-            self.grid[0],
-            self.grid[1],
-            self.grid[2],
-            join(self.workgroup[0], self.workgroup[1]),
-            join(self.workgroup[2], self.shared_bytes),
-        ];
-        (Head { channel: channel::GPU, op: KERNEL, small: self.correlation }, body)
+        ]);
+        body[6..].copy_from_slice(&rest);
+        (Head { channel: channel::GPU, op: WORK, small: self.correlation }, body)
     }
 
     pub fn decode(record: Record) -> Option<Self> {
-        let &[details, names, place, queued_ns, start_ns, end_ns, x, y, z, xy, rest] = record.body else { return None };
-        Some(Kernel {
+        let &[details, names, place, queued_ns, start_ns, end_ns, a, b, c, d, e, f] = record.body else { return None };
+        let task = match (details >> 8) as u8 {
+            0 => Task::Kernel(Kernel {
+                grid: [a, b, c],
+                workgroup: [split(d).0, split(d).1, split(e).0],
+                shared_bytes: split(e).1,
+                scratch_bytes: split(f).0,
+                registers: split(f).1,
+            }),
+            1 => Task::Copy { bytes: a, peers: None },
+            2 => Task::Copy { bytes: a, peers: Some(split(b).into()) },
+            _ => Task::Memset { bytes: a },
+        };
+        Some(Work {
             runtime: Runtime::from_bits(details)?,
             correlation: record.head.small,
             name: split(names).0,
             device_name: split(names).1,
             device: split(place).0,
             queue: split(place).1,
+            tid: split(details).1,
             queued_ns,
             start_ns,
             end_ns,
-            grid: [x, y, z],
-            workgroup: [split(xy).0, split(xy).1, split(rest).0],
-            shared_bytes: split(rest).1,
-            scratch_bytes: split(details).1,
-            registers: (details >> 16) as u16,
+            task,
         })
     }
 }

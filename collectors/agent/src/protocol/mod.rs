@@ -1,7 +1,9 @@
 //! What the agent and the recorder agree on. Both come from one build, so nothing here is versioned.
 
+pub mod gate;
 pub mod gpu;
 pub mod locks;
+pub mod markers;
 mod message;
 pub mod plugins;
 mod record;
@@ -17,6 +19,16 @@ pub mod variables {
     use std::ffi::CStr;
 
     pub const SOCKET: &CStr = c"TRACEBUS_AGENT_SOCKET";
+    /// The path of the [`gate`](super::gate).
+    pub const GATE: &CStr = c"TRACEBUS_AGENT_GATE";
+    /// `api`, `slow`, or how many ranges to skip and to record, with a space between.
+    pub const TRIGGER: &CStr = c"TRACEBUS_AGENT_TRIGGER";
+    /// The name of the range that the trigger is about.
+    pub const RANGE: &CStr = c"TRACEBUS_AGENT_RANGE";
+    /// Set if markers are recorded.
+    pub const MARKERS: &CStr = c"TRACEBUS_AGENT_MARKERS";
+    /// `work` or `all`: which calls into GPU runtimes are recorded.
+    pub const GPU_CALLS: &CStr = c"TRACEBUS_AGENT_GPU_CALLS";
     /// `tsc` or `boottime`.
     pub const CLOCK: &CStr = c"TRACEBUS_AGENT_CLOCK";
     /// `wait` or `drop`.
@@ -26,6 +38,12 @@ pub mod variables {
     pub const LOCKS: &CStr = c"TRACEBUS_AGENT_LOCKS";
     /// The path of a CUPTI library to use if the program has loaded none.
     pub const CUPTI: &CStr = c"TRACEBUS_AGENT_CUPTI";
+
+    /// The variables through which runtimes find the agent.
+    pub const CUDA_INJECTION: &str = "CUDA_INJECTION64_PATH";
+    pub const NVTX_INJECTION: &str = "NVTX_INJECTION64_PATH";
+    pub const ROCM_TOOLS: &str = "ROCP_TOOL_LIBRARIES";
+    pub const OPENCL_LAYERS: &str = "OPENCL_LAYERS";
 
     /// A name as the recorder needs it.
     pub fn name(variable: &CStr) -> String {

@@ -13,6 +13,8 @@ pub mod channel {
     pub const THREADS: u8 = 0;
     pub const LOCKS: u8 = 1;
     pub const GPU: u8 = 2;
+    pub const MARKERS: u8 = 3;
+    pub const CONTROL: u8 = 4;
     /// From here on, they go to loaded plugins.
     pub const FIRST_PLUGIN: u8 = 16;
 }

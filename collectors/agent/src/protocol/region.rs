@@ -34,7 +34,7 @@ pub const CHUNK_WORDS: usize = CHUNK_BYTES / 8;
 const HEADER_BYTES: usize = 64 << 10;
 const DICTIONARY_BYTES_PER_CHUNK: usize = 2 << 10;
 const BYTES_PER_CHUNK: usize = size_of::<Descriptor>() + DICTIONARY_BYTES_PER_CHUNK + CHUNK_BYTES;
-/// Each live thread holds one chunk. The file is sparse, so unused ones cost only address space.
+/// The file is sparse, so unused chunks cost only address space.
 const MAX_CHUNKS: usize = 128 << 10;
 
 pub mod chunk_state {
@@ -63,8 +63,12 @@ pub struct Header {
     pub lost_names: AtomicU64,
     /// Forked children that could not reach the recorder.
     pub lost_children: AtomicU64,
+    /// Programs that it started, and could not tell the recorder of.
+    pub lost_programs: AtomicU64,
     /// Not 0 once the process has called `exit` or `_exit`.
     pub exiting: AtomicU64,
+    /// For CUDA and for ROCm, one of [`following`](super::gate::following); 0 if it is not in use.
+    pub following: [AtomicU64; 2],
     /// Events dropped, by channel.
     pub dropped: [AtomicU64; CHANNELS],
     /// Written by the recorder: FULL chunks that it has freed, in all.

@@ -23,6 +23,9 @@ struct Slot {
     link: AtomicPtr<Link>,
 }
 
+/// Each live thread holds a chunk. Room for more would strain an address-space limit that is set later.
+const MAX_THREADS: usize = 16 << 10;
+
 const UNCONNECTED: u32 = 0;
 const CONNECTING: u32 = 1;
 const SETTLED: u32 = 2;
@@ -107,7 +110,8 @@ impl Link {
 
 fn connect(config: &'static Config, parent: Option<&Link>) -> Option<*mut Link> {
     // Take a small share of a limited address space, and never trip the file-size signal.
-    let geometry = Geometry::within((sys::limit(libc::RLIMIT_AS) / 32).min(sys::limit(libc::RLIMIT_FSIZE)))?;
+    let wanted = Geometry { chunks: MAX_THREADS + 2 * config.backlog_chunks as usize + 128 }.size_bytes() as u64;
+    let geometry = Geometry::within(wanted.min(sys::limit(libc::RLIMIT_AS) / 32).min(sys::limit(libc::RLIMIT_FSIZE)))?;
     let file = sys::sealed_memory(geometry.size_bytes())?;
     let base = sys::reserve(&file, geometry.size_bytes())?;
     // SAFETY: the mapping is never removed. The header is committed here, and other parts as they are taken.
@@ -148,9 +152,11 @@ fn send(config: &Config, news: News, pid: i32, text: &[u8], file: Option<&Fd>) -
     sys::send(&config.socket, [head.as_flattened(), &text[..text.len().min(MAX_TEXT_BYTES)]], file)
 }
 
-/// Tells the recorder about another program. Touches only the stack, so it is safe after `vfork`.
+/// Tells the recorder about another program. Touches only the stack and shared memory, so it is safe after `vfork`.
 pub fn announce(news: News, pid: i32, program: &[u8]) {
-    if let Some(config) = config::get() {
-        sys::keeping_errno(|| send(config, news, pid, program, None));
+    let Some(config) = config::get() else { return };
+    if let (None, Some(link)) = (sys::keeping_errno(|| send(config, news, pid, program, None)), Link::existing()) {
+        let count = |lost: u64| Some(if news == News::ExecFailed { lost.saturating_sub(1) } else { lost + 1 });
+        _ = link.region.header().lost_programs.fetch_update(Relaxed, Relaxed, count);
     }
 }

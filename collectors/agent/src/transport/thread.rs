@@ -9,7 +9,7 @@ use std::sync::atomic::compiler_fence;
 
 use super::Link;
 use crate::protocol::{CHUNK_BYTES, CHUNK_WORDS, Descriptor, Head, chunk_flag, chunk_state};
-use crate::{hooks, sys};
+use crate::{hooks, markers, sys};
 
 /// Per-thread state. It starts as all zeros, and has no destructor: locks are still taken after those ran.
 pub struct Thread {
@@ -30,6 +30,7 @@ pub struct Thread {
     /// The thread belongs to tracebus.
     pub hidden: Cell<bool>,
     pub locks: hooks::locks::ThreadState,
+    pub markers: markers::ThreadState,
 }
 
 /// glibc runs thread-key destructors at most this often. Ours asks to be run again until the last round.
@@ -98,6 +99,17 @@ impl Thread {
         }
         compiler_fence(SeqCst);
         self.busy.set(false);
+    }
+
+    /// Without a system call, once the thread has written a record.
+    pub fn tid(&self) -> u32 {
+        let open = self.descriptor.get().filter(|_| self.is_linked() && self.capacity_words.get() > 0);
+        open.map_or_else(sys::tid, |descriptor| descriptor.tid.load(Relaxed))
+    }
+
+    /// Keeps a runtime's own thread out of the trace. A thread of the program has written its start by now.
+    pub fn hide_if_unknown(&self) {
+        self.hidden.set(self.hidden.get() || self.link.get().is_none());
     }
 
     /// False before the first record, and again after a fork.

@@ -1,16 +1,22 @@
-//! The part of NVIDIA's CUPTI that kernel tracing needs, the same in CUDA 12 and 13.
+//! The part of NVIDIA's CUPTI that tracing needs, the same in CUDA 12 and 13.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::mem::offset_of;
 
+use crate::gpu::library::{function_table, open, path_of};
 use crate::protocol::variables;
-use crate::sys::{self, c_name};
+use crate::sys;
 
 pub type Status = c_int;
 pub const SUCCESS: Status = 0;
+pub const NOT_INITIALIZED: Status = 15;
 pub const DOMAIN_DRIVER_API: u32 = 1;
+pub const DOMAIN_RUNTIME_API: u32 = 2;
 pub const API_ENTER: u32 = 0;
+pub const KIND_COPY: u32 = 1;
+pub const KIND_MEMSET: u32 = 2;
 pub const KIND_CONCURRENT_KERNEL: u32 = 10;
+pub const KIND_PEER_COPY: u32 = 22;
 pub const FLUSH_FORCED: u32 = 1;
 
 /// `CUpti_CallbackData`.
@@ -55,42 +61,42 @@ pub struct KernelRecord {
     pub graph: u32,
 }
 
+/// The prefix of the records of copies, copies between devices, and memsets.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct TransferRecord {
+    pub kind: u32,
+    /// Not for a memset.
+    pub direction: u8,
+    pub bytes: u64,
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub device: u32,
+    context: u32,
+    pub stream: u32,
+    /// The correlation id comes first; between devices, after the device and context of both ends.
+    pub rest: [u32; 5],
+}
+
+const _: () = assert!(offset_of!(TransferRecord, rest) == 44);
 const _: () = assert!(offset_of!(CallbackData, correlation) == 64 && offset_of!(KernelRecord, graph) == 156);
 
 pub type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void);
 pub type BufferRequested = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
 pub type BufferCompleted = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
 
-macro_rules! function_table {
-    ($table:ident { $($name:ident($($type:ty),*);)* }) => {
-        #[allow(non_snake_case)]
-        pub struct $table {
-            $(pub $name: unsafe extern "C" fn($($type),*) -> Status,)*
-        }
-
-        impl $table {
-            fn from_library(library: *mut c_void) -> Result<Self, String> {
-                // SAFETY: each symbol has the signature that NVIDIA's headers give it.
-                unsafe {
-                    Ok($table {
-                        $($name: std::mem::transmute::<*mut c_void, Option<unsafe extern "C" fn($($type),*) -> Status>>(
-                            libc::dlsym(library, c_name!($name).as_ptr()),
-                        ).ok_or(concat!("the NVIDIA library lacks ", stringify!($name), "; CUDA 12 or later is needed"))?,)*
-                    })
-                }
-            }
-        }
-    };
-}
-
 function_table!(Cupti {
     cuptiGetVersion(*mut u32);
     cuptiGetResultString(Status, *mut *const c_char);
     cuptiSubscribe(*mut *mut c_void, Callback, *mut c_void);
+    cuptiUnsubscribe(*mut c_void);
+    cuptiGetCallbackName(u32, u32, *mut *const c_char);
+    cuptiEnableDomain(u32, *mut c_void, u32);
     cuptiEnableCallback(u32, *mut c_void, u32, u32);
     cuptiActivityRegisterTimestampCallback(extern "C" fn() -> u64);
     cuptiActivityRegisterCallbacks(BufferRequested, BufferCompleted);
     cuptiActivityEnable(u32);
+    cuptiActivityDisable(u32);
     cuptiActivityFlushAll(u32);
     cuptiActivityGetNextRecord(*mut u8, usize, *mut *mut u32);
     cuptiActivityGetNumDroppedRecords(*mut c_void, u32, *mut usize);
@@ -99,11 +105,6 @@ function_table!(Cupti {
 function_table!(Driver {
     cuDeviceGetName(*mut c_char, c_int, c_int);
 });
-
-fn open(name: &CStr, flags: c_int) -> Option<*mut c_void> {
-    // SAFETY: the name is a C string. The library stays loaded.
-    Some(unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | flags) }).filter(|library| !library.is_null())
-}
 
 impl Cupti {
     /// Prefers the copy that the program has loaded: a second one in the same process cannot work.
@@ -124,6 +125,14 @@ impl Cupti {
             )?,
         };
         Cupti::from_library(library)
+    }
+
+    pub fn describe(&self) -> String {
+        let mut version = 0;
+        // SAFETY: a valid pointer.
+        unsafe { (self.cuptiGetVersion)(&mut version) };
+        let path = path_of(self.cuptiGetVersion as usize).unwrap_or_default().to_string_lossy();
+        format!("CUPTI API version {version}, from {path}")
     }
 
     /// Turns a status into an error that names the call.

@@ -1,0 +1,136 @@
+//! Calls into CUDA. By default only the driver's that launch, copy or wait get a callback: PyTorch makes about
+//! 15 others for each kernel, and tracing those is what makes other tools slow.
+
+use std::ffi::c_void;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tracebus_abi::bytes;
+
+use super::cupti::{API_ENTER, CallbackData, DOMAIN_DRIVER_API, DOMAIN_RUNTIME_API, SUCCESS};
+use super::{Session, activity};
+use crate::config::{self, GpuCalls};
+use crate::gpu::{Entry, report_blocking, write};
+use crate::protocol::gpu::{Call, Expect, Runtime};
+use crate::window;
+
+/// Above the highest callback id of either domain.
+const IDS: usize = 2048;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    /// Exactly one kernel, unless a stream is being captured.
+    Launch,
+    /// Any amount of work.
+    Submit,
+    Wait,
+    /// With the change to the number of streams being captured into a graph.
+    Capture(i64),
+    Profiler {
+        on: bool,
+    },
+    Other,
+}
+
+/// By the start of the driver's name, first match first.
+const PURPOSES: [(&str, Purpose); 15] = [
+    ("cuLaunchCooperativeKernelMultiDevice", Purpose::Submit),
+    ("cuLaunchCooperativeKernel", Purpose::Launch),
+    ("cuLaunchKernel", Purpose::Launch),
+    ("cuLaunch", Purpose::Submit),
+    ("cuGraphLaunch", Purpose::Submit),
+    ("cuMemcpy", Purpose::Submit),
+    ("cuMemset", Purpose::Submit),
+    ("cuCtxSynchronize", Purpose::Wait),
+    ("cuStreamSynchronize", Purpose::Wait),
+    ("cuEventSynchronize", Purpose::Wait),
+    ("cuStreamWait", Purpose::Wait),
+    ("cuStreamBeginCapture", Purpose::Capture(1)),
+    ("cuStreamEndCapture", Purpose::Capture(-1)),
+    ("cuProfilerStart", Purpose::Profiler { on: true }),
+    ("cuProfilerStop", Purpose::Profiler { on: false }),
+];
+
+static DRIVER_PURPOSES: OnceLock<Vec<Purpose>> = OnceLock::new();
+static NAMES: [[Entry; IDS]; 2] = [const { [const { Entry::new() }; IDS] }; 2];
+static CAPTURES: AtomicI64 = AtomicI64::new(0);
+
+/// Learns the calls of this version, and subscribes to those that matter between windows too.
+pub fn survey(session: &Session) {
+    let purpose = |id: usize| {
+        let mut name = std::ptr::null();
+        // SAFETY: CUPTI stores a static C string, or fails.
+        let name = unsafe {
+            let known = (session.api.cuptiGetCallbackName)(DOMAIN_DRIVER_API, id as u32, &mut name) == SUCCESS;
+            if known { bytes(name) } else { b"" }
+        };
+        PURPOSES.iter().find(|(start, _)| name.starts_with(start.as_bytes())).map_or(Purpose::Other, |it| it.1)
+    };
+    DRIVER_PURPOSES.get_or_init(|| (0..IDS).map(purpose).collect());
+    enable(session, true, |purpose| matches!(purpose, Purpose::Capture(_) | Purpose::Profiler { .. }));
+}
+
+pub fn switch(session: &Session, on: bool) {
+    let all = session.calls == GpuCalls::All;
+    enable(session, on, |it| {
+        matches!(it, Purpose::Launch | Purpose::Submit | Purpose::Wait) || (all && it == Purpose::Other)
+    });
+    if all {
+        // SAFETY: the handle is ours.
+        unsafe { (session.api.cuptiEnableDomain)(on.into(), session.subscriber as *mut c_void, DOMAIN_RUNTIME_API) };
+    }
+}
+
+fn enable(session: &Session, on: bool, wanted: impl Fn(Purpose) -> bool) {
+    for (id, _) in DRIVER_PURPOSES.get().into_iter().flatten().enumerate().filter(|(_, purpose)| wanted(**purpose)) {
+        let subscriber = session.subscriber as *mut c_void;
+        // SAFETY: the handle is ours. An id that this version does not know is refused.
+        unsafe { (session.api.cuptiEnableCallback)(on.into(), subscriber, DOMAIN_DRIVER_API, id as u32) };
+    }
+}
+
+pub unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
+    let (Some(config), Some(purposes)) = (config::get(), DRIVER_PURPOSES.get()) else { return };
+    let (id, is_driver) = (id as usize, domain == DOMAIN_DRIVER_API);
+    if id >= IDS || !(is_driver || domain == DOMAIN_RUNTIME_API) {
+        return;
+    }
+    let purpose = if is_driver { purposes[id] } else { Purpose::Other };
+    // SAFETY: this is the type that CUPTI passes in these domains. Its slot lasts from enter to exit.
+    let (data, slot) =
+        unsafe { (&*data.cast::<CallbackData>(), &mut *(*data.cast::<CallbackData>()).correlation_data) };
+    // SAFETY: CUPTI passes the name as a C string.
+    let function = NAMES[usize::from(is_driver)][id].get(|| unsafe { bytes(data.function_name) });
+    if data.site == API_ENTER {
+        *slot = if window::is_open(config) { config.clock.ticks() } else { 0 };
+        if purpose == Purpose::Wait && *slot != 0 {
+            report_blocking(function, *slot);
+        }
+        return;
+    }
+    let (start_ticks, end_ticks) = (*slot, config.clock.ticks());
+    // SAFETY: at exit, each call of the driver has a status. The runtime's results are of many types.
+    let result = if is_driver { unsafe { *data.result } } else { 0 };
+    match purpose {
+        // Whatever the result of an end: an invalidated capture ends with an error.
+        Purpose::Capture(change) if result == 0 || change < 0 => {
+            _ = CAPTURES.fetch_update(Relaxed, Relaxed, |open| Some((open + change).max(0)));
+        }
+        Purpose::Profiler { on } => window::set_by_api(on),
+        _ => {}
+    }
+    let expect = match purpose {
+        Purpose::Launch | Purpose::Submit if start_ticks == 0 => Expect::Unwanted,
+        Purpose::Capture(_) | Purpose::Profiler { .. } if config.gpu_calls != GpuCalls::All => return,
+        _ if start_ticks == 0 => return,
+        Purpose::Launch if result == 0 && CAPTURES.load(Relaxed) == 0 => Expect::One,
+        Purpose::Launch | Purpose::Submit => Expect::Any,
+        _ => Expect::Nothing,
+    };
+    let (correlation, result) = (data.correlation, result as i16);
+    if expect == Expect::One {
+        activity::expect_kernel();
+    }
+    write(Call { runtime: Runtime::Cuda, correlation, function, expect, result, start_ticks, end_ticks }.encode());
+}

@@ -1,0 +1,124 @@
+//! CUDA, through CUPTI: attaching to it, and yielding it to the program's own profiler.
+
+mod activity;
+mod calls;
+mod cupti;
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+
+use super::flusher::{Flusher, Runtime};
+use super::{guarded, library, report_note, report_problem};
+use crate::config::{self, Config, GpuCalls};
+use crate::hooks::libraries;
+use crate::sys;
+use cupti::{Cupti, Status};
+
+pub(super) static FLUSHER: Flusher = Flusher::new();
+static SESSION: OnceLock<Session> = OnceLock::new();
+
+struct Session {
+    api: Cupti,
+    subscriber: usize,
+    calls: GpuCalls,
+}
+
+/// The driver calls this as `InitializeInjection` when CUDA starts.
+pub extern "C" fn initialize() -> c_int {
+    if let Some(config) = config::get().filter(|_| SESSION.get().is_none()) {
+        guarded(|| {
+            if let Err(reason) = sys::with_signals_blocked(|| attach(config)) {
+                report_problem(&format!("CUDA is not traced: {reason}"), 0);
+            }
+        });
+    }
+    1
+}
+
+/// The CUPTI that a CUDA program which brings none would get, or why there is none.
+pub fn find_cupti() -> Result<String, String> {
+    Cupti::load().map(|api| api.describe())
+}
+
+fn attach(config: &'static Config) -> Result<(), String> {
+    let api = Cupti::load()?;
+    libraries::mark_as_tool_code(api.cuptiSubscribe as usize);
+    let mut subscriber = null_mut();
+    // SAFETY: the callback lives as long as the process.
+    api.check("cuptiSubscribe", unsafe { (api.cuptiSubscribe)(&mut subscriber, calls::on_call, null_mut()) })
+        .map_err(|reason| format!("{reason}; another profiler, such as the program's own torch.profiler, has it"))?;
+    let session = SESSION.get_or_init(|| Session { api, subscriber: subscriber as usize, calls: config.gpu_calls });
+    calls::survey(session);
+    if session.calls != GpuCalls::Off {
+        activity::prepare(&session.api)?;
+    }
+    // SAFETY: registered now, it runs before the destructors of CUPTI and the driver.
+    unsafe { libc::atexit(at_exit) };
+    report_note(&format!("CUDA was traced with {}", session.api.describe()));
+    FLUSHER.start(session, config)
+}
+
+impl Runtime for Session {
+    fn place(&self) -> usize {
+        0
+    }
+
+    /// Calls are traced only while work is, so that each one's work comes.
+    fn switch(&self, on: bool) {
+        if self.calls == GpuCalls::Off {
+            return;
+        }
+        if !on {
+            calls::switch(self, false);
+        }
+        match activity::switch(&self.api, on) {
+            Ok(()) if on => calls::switch(self, true),
+            Ok(()) => {}
+            Err(reason) => report_problem(&format!("CUDA is not traced: {reason}"), 0),
+        }
+    }
+
+    fn flush(&self, forced: bool) -> u64 {
+        if self.calls == GpuCalls::Off { 0 } else { activity::flush(&self.api, forced) }
+    }
+}
+
+extern "C" fn at_exit() {
+    FLUSHER.retire();
+}
+
+/// CUPTI serves one tool at a time, and the program's own profiler must work as it does without us.
+fn yield_to_program() {
+    guarded(|| {
+        if let Some(session) = SESSION.get().filter(|_| FLUSHER.retire()) {
+            session.switch(false);
+            // SAFETY: the handle is ours, and is not used again.
+            unsafe { (session.api.cuptiUnsubscribe)(session.subscriber as *mut c_void) };
+            let reason = "the program's own profiler, such as torch.profiler, took over CUPTI, so later CUDA work is \
+                missing; turn that profiler off, or convert its trace";
+            report_problem(reason, 0);
+        }
+    });
+}
+
+unsafe fn pass_on(caller: usize, name: &CStr, [a, b, c]: [usize; 3]) -> Status {
+    yield_to_program();
+    let Some(function) = library::meant_by(caller, name) else { return cupti::NOT_INITIALIZED };
+    // SAFETY: both functions take at most three pointers.
+    unsafe {
+        std::mem::transmute::<*mut c_void, unsafe extern "C" fn(usize, usize, usize) -> Status>(function)(a, b, c)
+    }
+}
+
+/// `cuptiSubscribe`, as the program calls it.
+pub unsafe extern "C" fn subscribe(handle: usize, callback: usize, data: usize, caller: usize) -> Status {
+    // SAFETY: the program's arguments are passed on.
+    unsafe { pass_on(caller, c"cuptiSubscribe", [handle, callback, data]) }
+}
+
+/// `cuptiActivityRegisterCallbacks`, as the program calls it.
+pub unsafe extern "C" fn register_callbacks(requested: usize, completed: usize, caller: usize) -> Status {
+    // SAFETY: the program's arguments are passed on.
+    unsafe { pass_on(caller, c"cuptiActivityRegisterCallbacks", [requested, completed, 0]) }
+}

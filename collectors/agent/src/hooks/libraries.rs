@@ -1,0 +1,64 @@
+//! Libraries whose threads or locks are not the program's.
+
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use tracebus_abi::bytes;
+
+/// The library that works for tracebus on the program's own threads.
+static TOOL_START: AtomicUsize = AtomicUsize::new(0);
+static TOOL_LENGTH: AtomicUsize = AtomicUsize::new(0);
+static MAY_SEARCH: AtomicBool = AtomicBool::new(true);
+
+#[inline(always)]
+pub fn is_tool_code(address: usize) -> bool {
+    address.wrapping_sub(TOOL_START.load(Relaxed)) < TOOL_LENGTH.load(Relaxed)
+}
+
+pub fn mark_as_tool_code(function: usize) {
+    if let Some((_, segment)) = find(function) {
+        TOOL_START.store(segment.start, Relaxed);
+        TOOL_LENGTH.store(segment.len(), Relaxed);
+    }
+}
+
+/// The name of the file that holds the code at an address; empty if that is unknown.
+pub fn file_of(address: usize) -> &'static [u8] {
+    let path = MAY_SEARCH.load(Relaxed).then(|| find(address)).flatten().map_or(&[][..], |(path, _)| path);
+    path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+}
+
+/// ROCm's endless threads crash TensorFlow if a tool wraps them.
+pub fn is_rocm_runtime(file: &[u8]) -> bool {
+    [&b"libhsa-runtime64"[..], b"librocprofiler-sdk", b"libamdhip64"].iter().any(|name| file.starts_with(name))
+}
+
+/// In a forked child, the loader's list may be locked for good. One that has loaded ROCm has shown that it is not.
+pub fn allow_search(allowed: bool) {
+    MAY_SEARCH.store(allowed, Relaxed);
+}
+
+type Found = Option<(&'static [u8], Range<usize>)>;
+
+/// The path and the loaded segment of the code at an address. Unlike `dladdr`, this does not wait for the
+/// constructors that another thread runs.
+fn find(address: usize) -> Found {
+    unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid description, with that many program headers, and our pointer.
+        unsafe {
+            let (object, (address, found)) = (&*object, &mut *search.cast::<(usize, Found)>());
+            let segments = std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into());
+            let ranges = segments.iter().filter(|segment| segment.p_type == libc::PT_LOAD).map(|segment| {
+                let start = object.dlpi_addr.wrapping_add(segment.p_vaddr) as usize;
+                start..start + segment.p_memsz as usize
+            });
+            *found = ranges.into_iter().find(|range| range.contains(address)).map(|it| (bytes(object.dlpi_name), it));
+            found.is_some().into()
+        }
+    }
+    let mut search: (usize, Found) = (address, None);
+    // SAFETY: the callback takes the pointer as this type.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
+    search.1
+}

@@ -1,0 +1,199 @@
+//! The `markers` collector.
+
+use std::collections::hash_map::Entry;
+
+use foldhash::HashMap;
+use tracebus_agent::protocol::markers::{END, MARK, Marker, POP, PUSH, Payload, START};
+use tracebus_agent::protocol::{channel, records, variables};
+use tracebus_plugin_api::kinds::MARKER;
+use tracebus_plugin_api::{
+    AgentVariable, Collector, CollectorConfig, Event, Kind, KindId, Launch, NameId, Notice, Plugin, Result, Run, Shape,
+    Sink, Stream, TrackId, Type, Value, register, settings,
+};
+
+settings! {
+    /// The ranges, marks and thread names that a program gives through NVTX or ROCTx.
+    struct Settings {}
+}
+
+register!(Plugin::collector::<Settings>("markers"));
+
+/// Names stay in memory. Past this many bytes of them, a new text goes into a field instead.
+const MAX_NAME_BYTES: usize = 48 << 20;
+const BYTES_PER_NAME: usize = 128;
+/// Open ranges of one thread, and ranges of one process that have an id.
+const MAX_OPEN: usize = 100_000;
+
+impl CollectorConfig for Settings {
+    fn start(&self, launch: &mut Launch, sink: &mut Sink) -> Result<Box<dyn Collector>> {
+        launch.environment.push((variables::name(variables::MARKERS), "1".into()));
+        launch.agent_variables.push(AgentVariable { name: variables::NVTX_INJECTION, list: false });
+        launch.channel = Some(channel::MARKERS);
+        let [range, mark] = [Shape::Slice, Shape::Instant].map(|shape| {
+            let kind = Kind::new(MARKER, shape).field("domain", Type::Name).field("payload", Type::Int);
+            sink.kind(
+                kind.field("payload_uint", Type::Uint).field("payload_float", Type::Float).field("text", Type::Text),
+            )
+        });
+        let (names, domains, threads, started) = Default::default();
+        let words = Vocabulary { names, name_bytes: 0, domains, unnamed: sink.name("marker") };
+        Ok(Box::new(Markers { range, mark, words, threads, started, lost: 0 }))
+    }
+}
+
+struct Markers {
+    range: KindId,
+    mark: KindId,
+    words: Vocabulary,
+    threads: HashMap<TrackId, Stack>,
+    /// By process, then id. Another thread's end may be read before the start.
+    started: HashMap<TrackId, HashMap<u64, Half>>,
+    lost: u64,
+}
+
+struct Vocabulary {
+    names: HashMap<Box<[u8]>, NameId>,
+    name_bytes: usize,
+    /// By process and dictionary entry.
+    domains: HashMap<(TrackId, u32), NameId>,
+    unnamed: NameId,
+}
+
+#[derive(Default)]
+struct Stack {
+    open: Vec<Begun>,
+    /// Pushes past the limit, whose pops are still to come.
+    excess: u64,
+}
+
+enum Half {
+    Start(Begun),
+    End(i64),
+}
+
+struct Begun {
+    thread: TrackId,
+    name: NameId,
+    text: Option<Box<str>>,
+    domain: Option<NameId>,
+    payload: Payload,
+    start_ns: i64,
+}
+
+impl Vocabulary {
+    #[inline]
+    fn domain(&mut self, entry: u32, stream: &Stream, sink: &mut Sink) -> Option<NameId> {
+        (entry != 0)
+            .then(|| *self.domains.entry((stream.process, entry)).or_insert_with(|| sink.name(&stream.text(entry))))
+    }
+
+    #[inline]
+    fn begin(&mut self, marker: Marker, domain: Option<NameId>, stream: &Stream, sink: &mut Sink) -> Begun {
+        let (name, text) = match self.names.get(marker.text) {
+            Some(&name) => (name, None),
+            None if self.name_bytes < MAX_NAME_BYTES => {
+                self.name_bytes += BYTES_PER_NAME + 2 * marker.text.len();
+                (
+                    *self.names.entry(marker.text.into()).or_insert(sink.name(&String::from_utf8_lossy(marker.text))),
+                    None,
+                )
+            }
+            None => (self.unnamed, Some(String::from_utf8_lossy(marker.text).into())),
+        };
+        Begun {
+            thread: stream.thread,
+            name,
+            text,
+            domain,
+            payload: marker.payload,
+            start_ns: stream.clock.to_ns(marker.ticks),
+        }
+    }
+}
+
+impl Begun {
+    #[inline]
+    fn emit(&self, kind: KindId, end_ns: i64, unfinished: bool, sink: &mut Sink) {
+        let text = self.text.as_deref().map_or(Value::Absent, Value::Text);
+        let mut values =
+            [self.domain.map_or(Value::Absent, Value::Name), Value::Absent, Value::Absent, Value::Absent, text];
+        match self.payload {
+            Payload::None => {}
+            Payload::Int(value) => values[1] = Value::Int(value),
+            Payload::Uint(value) if value <= i64::MAX as u64 => values[1] = Value::Int(value as i64),
+            Payload::Uint(value) => values[2] = Value::Uint(value),
+            Payload::Float(value) => values[3] = Value::Float(value),
+        }
+        sink.emit(kind, Event::span(self.thread, self.name, self.start_ns, end_ns).unfinished(unfinished), &values);
+    }
+}
+
+/// Joins one half of a range to the other, or keeps it. Returns the number of ranges lost.
+fn pair(halves: &mut HashMap<u64, Half>, id: u64, half: Half, kind: KindId, sink: &mut Sink) -> u64 {
+    let full = halves.len() >= MAX_OPEN;
+    match (halves.entry(id), half) {
+        (Entry::Vacant(_), half) if full => return u64::from(matches!(half, Half::Start(_))),
+        (Entry::Vacant(place), half) => _ = place.insert(half),
+        (Entry::Occupied(other), half) => {
+            if let (Half::Start(begun), Half::End(end_ns)) | (Half::End(end_ns), Half::Start(begun)) =
+                (other.remove(), half)
+            {
+                begun.emit(kind, end_ns, false, sink);
+            }
+        }
+    }
+    0
+}
+
+impl Collector for Markers {
+    fn receive(&mut self, stream: &Stream, words: &[u64], sink: &mut Sink) -> Result<()> {
+        let stack = self.threads.entry(stream.thread).or_default();
+        for record in records(words) {
+            let domain = self.words.domain(record.head.small, stream, sink);
+            let begun = Marker::decode(record).map(|marker| self.words.begin(marker, domain, stream, sink));
+            let &[ticks, id, ..] = record.body else { continue };
+            match (record.head.op, begun) {
+                (PUSH, Some(begun)) if stack.open.len() < MAX_OPEN => stack.open.push(begun),
+                (PUSH, _) => (stack.excess, self.lost) = (stack.excess + 1, self.lost + 1),
+                (POP, _) if stack.excess > 0 => stack.excess -= 1,
+                (POP, _) => {
+                    if let Some(at) = stack.open.iter().rposition(|begun| begun.domain == domain) {
+                        stack.open.remove(at).emit(self.range, stream.clock.to_ns(ticks), false, sink);
+                    }
+                }
+                (MARK, Some(begun)) => begun.emit(self.mark, begun.start_ns, false, sink),
+                (START | END, begun) => {
+                    let half = begun.map_or_else(|| Half::End(stream.clock.to_ns(ticks)), Half::Start);
+                    self.lost += pair(self.started.entry(stream.process).or_default(), id, half, self.range, sink);
+                }
+                _ => {}
+            }
+        }
+        stream.range.set(stack.open.last().map(|begun| begun.name));
+        Ok(())
+    }
+
+    fn notice(&mut self, notice: Notice, track: TrackId, time_ns: i64, sink: &mut Sink) -> Result<()> {
+        let open = self.threads.remove(&track).unwrap_or_default().open;
+        if notice == Notice::Skipped {
+            // Their pops may have been among the dropped records.
+            self.lost += open.len() as u64;
+            return Ok(());
+        }
+        let started = self.started.remove(&track).into_iter().flatten();
+        let started = started.filter_map(|(_, half)| if let Half::Start(begun) = half { Some(begun) } else { None });
+        open.into_iter().chain(started).for_each(|begun| begun.emit(self.range, time_ns, true, sink));
+        if matches!(sink.catalog().process_of(track), Some((process, _)) if process == track) {
+            self.words.domains.retain(|(process, _), _| *process != track);
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self, run: &Run, sink: &mut Sink) -> Result<()> {
+        if self.lost > 0 {
+            let reason = format!("some ranges ended among dropped records, or began while {MAX_OPEN} were open");
+            sink.gap(reason, self.lost, Some(run.now_ns));
+        }
+        Ok(())
+    }
+}
