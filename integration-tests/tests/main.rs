@@ -18,6 +18,7 @@ mod locks;
 mod markers;
 mod opencl;
 mod perfetto;
+mod perfetto_gpu;
 mod plugins;
 mod processes;
 mod profiles;

@@ -42,11 +42,14 @@ fn place(out: &mut Vec<u8>, parent: Option<TrackId>, name: &str) {
     out.bytes(track::NAME, name);
 }
 
+/// The pid that each process has in the file.
+pub type WrittenPids = HashMap<TrackId, i64>;
+
 pub fn write_all<'a>(
     catalog: &Catalog,
     series: impl IntoIterator<Item = &'a Series>,
     output: &mut Output,
-) -> io::Result<()> {
+) -> io::Result<WrittenPids> {
     let several_hosts = catalog.tracks().filter(|(_, track)| matches!(track.role, Role::Host { .. })).count() > 1;
     let process_label = |process: TrackId| {
         let track = catalog.track(process);
@@ -93,10 +96,10 @@ pub fn write_all<'a>(
             });
         })?;
     }
-    Ok(())
+    Ok(written_pids)
 }
 
-fn host_label(catalog: &Catalog, host: TrackId) -> String {
+pub fn host_label(catalog: &Catalog, host: TrackId) -> String {
     let track = catalog.track(host);
     match track.role {
         Role::Host { rank: Some(rank), .. } => format!("rank {rank} ({})", track.name),

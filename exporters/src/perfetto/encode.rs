@@ -1,10 +1,14 @@
 //! Turns each event into the part of a `TrackEvent` that does not depend on its neighbours.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashSet;
 use indexmap::IndexSet;
 use tracebus_plugin_api::{Batch, Catalog, Event, Kind, KindId, NameId, Row, Shape, StackId, TrackId, Value};
 
 use super::descriptors::Uuid;
+use super::flows::{self, Branches};
+use super::gpu::{self, WorkEncoder};
 use super::sort::{Extent, Sorter};
 use super::wire::{Wire, annotation, event, interned};
 
@@ -48,29 +52,33 @@ impl Span {
 
 /// What one track's events refer to. Interned ids belong to a sequence, so each must define its own.
 #[derive(Default)]
-struct Uses {
-    kinds: Vec<KindId>,
-    names: HashSet<NameId>,
-    strings: HashSet<NameId>,
-    stacks: HashSet<StackId>,
+pub struct Uses {
+    pub kinds: Vec<KindId>,
+    pub names: HashSet<NameId>,
+    pub strings: HashSet<NameId>,
+    pub stacks: HashSet<StackId>,
+    /// The name and the symbol of each native kernel.
+    pub kernels: IndexSet<(NameId, NameId), foldhash::fast::RandomState>,
 }
 
 #[derive(Default)]
 pub struct Encoder {
+    pub native_gpu: bool,
+    pub branches: Branches,
     pub span: Span,
     pub series: IndexSet<Series, foldhash::fast::RandomState>,
     uses: Vec<Uses>,
     field_names: IndexSet<String>,
 }
 
-const UNFINISHED_IID: u64 = 1;
+pub const UNFINISHED_IID: u64 = 1;
 
-fn name_iid(name: NameId) -> u64 {
+pub fn name_iid(name: NameId) -> u64 {
     u64::from(name.0) + 1
 }
 
 /// Stacks share the table of string values with names.
-fn stack_iid(stack: StackId) -> u64 {
+pub fn stack_iid(stack: StackId) -> u64 {
     (1 << 33) + u64::from(stack.0)
 }
 
@@ -79,11 +87,18 @@ fn field_iid(index: usize) -> u64 {
 }
 
 impl Encoder {
+    pub fn new(native_gpu: bool) -> Self {
+        Encoder { native_gpu, ..Encoder::default() }
+    }
+
     pub fn encode(&mut self, catalog: &Catalog, batch: &Batch, sorter: &mut Sorter) {
         let kind = catalog.kind(batch.kind);
         self.uses.resize_with(catalog.tracks().len(), Uses::default);
         let field_iids: Vec<u64> =
             kind.fields.iter().map(|field| field_iid(self.field_names.insert_full(field.name.clone()).0)).collect();
+        let native_gpu = self.native_gpu;
+        let work = (native_gpu && gpu::is_work(kind)).then(|| WorkEncoder::new(catalog, batch.kind, &field_iids));
+        let correlation = flows::correlation_in(kind).filter(|_| kind.shape == Shape::Slice);
         for row in batch.rows(kind) {
             let event = row.event();
             if event.timed {
@@ -94,7 +109,14 @@ impl Encoder {
             if !uses.kinds.contains(&batch.kind) {
                 uses.kinds.push(batch.kind);
             }
-            let mut body = Body { uses, kind: batch.kind, field_iids: &field_iids, event, row };
+            if let Some(work) = &work {
+                let extent = Extent::slice(event.duration_ns);
+                sorter.push(event.track, event.start_ns, extent, |out| work.encode(row, uses, out));
+                continue;
+            }
+            let branches = &mut self.branches;
+            let mut body =
+                Body { uses, branches, kind: batch.kind, field_iids: &field_iids, correlation, native_gpu, event, row };
             match kind.shape {
                 Shape::Slice => sorter.push(event.track, event.start_ns, Extent::slice(event.duration_ns), |out| {
                     body.heading(event::BEGIN, out);
@@ -107,27 +129,39 @@ impl Encoder {
                 Shape::Counter => body.counter(kind, &mut self.series, sorter),
                 Shape::Row => {
                     let start_ns = if event.timed { event.start_ns } else { i64::MIN };
-                    sorter.push(event.track, start_ns, Extent::ROW, |out| body.row(catalog, out));
+                    sorter.push(event.track, start_ns, Extent::ROW, |out| {
+                        body.row(catalog, out);
+                        if native_gpu {
+                            gpu::extend_row(catalog, kind, row, body.uses, out);
+                        }
+                    });
                 }
             }
         }
     }
 
+    pub fn uses(&self, track: TrackId) -> Option<&Uses> {
+        self.uses.get(track.index())
+    }
+
+    /// The id and name of each argument that a track's events may have.
+    pub fn annotation_names<'a>(&'a self, catalog: &Catalog, uses: &Uses) -> BTreeMap<u64, &'a str> {
+        let fields = uses.kinds.iter().flat_map(|&kind| &catalog.kind(kind).fields);
+        let fields = fields.filter_map(|field| self.field_names.get_full(&field.name));
+        fields.map(|(index, name)| (field_iid(index), name.as_str())).chain([(UNFINISHED_IID, "unfinished")]).collect()
+    }
+
     /// The table, id and text of everything that a track's events refer to.
     pub fn interned<'a>(&'a self, catalog: &'a Catalog, track: TrackId) -> Vec<(u32, u64, &'a str)> {
         let uses = &self.uses[track.index()];
-        let mut entries = vec![(interned::ANNOTATION_NAMES, UNFINISHED_IID, "unfinished")];
-        for &id in &uses.kinds {
-            let kind = catalog.kind(id);
-            entries.push((interned::CATEGORIES, u64::from(id.0) + 1, &kind.name));
-            let fields = kind.fields.iter().filter_map(|field| self.field_names.get_full(&field.name));
-            entries.extend(fields.map(|(index, name)| (interned::ANNOTATION_NAMES, field_iid(index), name.as_str())));
-        }
+        let names = self.annotation_names(catalog, uses).into_iter();
+        let mut entries: Vec<_> = names.map(|(iid, name)| (interned::ANNOTATION_NAMES, iid, name)).collect();
+        entries
+            .extend(uses.kinds.iter().map(|&id| (interned::CATEGORIES, u64::from(id.0) + 1, &*catalog.kind(id).name)));
         entries.extend(uses.names.iter().map(|&id| (interned::EVENT_NAMES, name_iid(id), catalog.name(id))));
         entries.extend(uses.strings.iter().map(|&id| (interned::STRINGS, name_iid(id), catalog.name(id))));
         entries.extend(uses.stacks.iter().map(|&id| (interned::STRINGS, stack_iid(id), catalog.folded_stack(id))));
         entries.sort_unstable();
-        entries.dedup();
         entries
     }
 }
@@ -135,8 +169,12 @@ impl Encoder {
 /// One event being encoded.
 struct Body<'a> {
     uses: &'a mut Uses,
+    branches: &'a mut Branches,
     kind: KindId,
     field_iids: &'a [u64],
+    /// The field whose arrow may be one of many from its launch.
+    correlation: Option<usize>,
+    native_gpu: bool,
     event: Event,
     row: Row<'a>,
 }
@@ -158,7 +196,15 @@ impl Body<'_> {
         for (position, &iid) in self.field_iids.iter().enumerate() {
             let value = self.row.value(position);
             self.annotate(event::ANNOTATIONS, iid, value, out);
-            link(value, out);
+            match value {
+                Value::FlowIn(flow) if Some(position) == self.correlation => {
+                    out.fixed64(event::FLOW_IDS, self.branches.arrive(flow));
+                }
+                _ => link(value, out),
+            }
+        }
+        if self.native_gpu {
+            gpu::submit(self.row, out);
         }
         if self.event.unfinished {
             self.annotate(event::ANNOTATIONS, UNFINISHED_IID, Value::Bool(true), out);
@@ -232,10 +278,10 @@ impl Body<'_> {
     }
 }
 
-/// Never a terminating id: one launch may have many kernels, and a kernel no recorded launch.
+/// Never a terminating id, which is an error where a kernel has no recorded launch.
 #[inline(always)]
 fn link(value: Value, out: &mut Vec<u8>) {
     if let Value::FlowOut(flow) | Value::FlowIn(flow) = value {
-        out.fixed64(event::FLOW_IDS, flow.0.wrapping_add(1));
+        out.fixed64(event::FLOW_IDS, flows::id(flow));
     }
 }

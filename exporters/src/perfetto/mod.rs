@@ -6,8 +6,11 @@
 
 mod descriptors;
 mod encode;
+mod flows;
+mod gpu;
 mod lanes;
 mod output;
+mod queues;
 mod sequence;
 mod sort;
 mod statistics;
@@ -29,6 +32,8 @@ settings! {
     struct Settings {
         /// Every Perfetto version reads deflate. zstd is faster, but before v58 it shows as an empty trace.
         compression: Compression = Compression::Deflate,
+        /// Writes kernels, copies and memsets as the GPU packets that Perfetto's kernel views read. Needs v55.
+        native_gpu: bool = false,
     }
 }
 
@@ -45,7 +50,7 @@ register!(Plugin::exporter::<Settings>("perfetto"));
 impl ExporterConfig for Settings {
     fn open(&self, folder: &Path) -> Result<Box<dyn Exporter>> {
         let output = Output::create(&folder.join("trace.pftrace"), self.compression)?;
-        Ok(Box::new(Perfetto { encoder: Encoder::default(), sorter: Sorter::new(folder)?, output }))
+        Ok(Box::new(Perfetto { encoder: Encoder::new(self.native_gpu), sorter: Sorter::new(folder)?, output }))
     }
 }
 
@@ -63,9 +68,10 @@ impl Exporter for Perfetto {
 
     fn finish(self: Box<Self>, catalog: &Catalog) -> Result<()> {
         let Perfetto { encoder, sorter, mut output } = *self;
-        descriptors::write_all(catalog, &encoder.series, &mut output)?;
+        let pids = descriptors::write_all(catalog, &encoder.series, &mut output)?;
+        let queues = queues::write_all(catalog, &encoder, &pids, &mut output)?;
         statistics::write(catalog, encoder.span, &mut output)?;
-        let mut sequences = Sequences::new(catalog, &encoder, &mut output);
+        let mut sequences = Sequences::new(catalog, &encoder, &queues, &mut output);
         sorter.merge(|item| sequences.write(item))?;
         sequences.close()?;
         Ok(output.finish()?)

@@ -7,10 +7,12 @@ use tracebus_plugin_api::{Catalog, TrackId};
 
 use super::descriptors::{self, Uuid};
 use super::encode::Encoder;
+use super::gpu;
 use super::lanes::Lanes;
 use super::output::Output;
+use super::queues::{Queue, Queues};
 use super::sort::{Extent, Item};
-use super::wire::{Wire, clock, event, interned, packet};
+use super::wire::{Field, Wire, clock, event, interned, packet, stage};
 
 const STATE_CLEARED: u64 = 1;
 const NEEDS_STATE: u64 = 2;
@@ -20,21 +22,39 @@ const TRACK_EVENT_DEFAULTS: u32 = 11;
 pub struct Sequences<'a> {
     catalog: &'a Catalog,
     encoder: &'a Encoder,
+    queues: &'a Queues,
     output: &'a mut Output,
     track: Option<TrackId>,
+    /// The same track, if it has native GPU work.
+    queue: Option<&'a Queue>,
     /// Sequence 1 has the descriptors and statistics.
     id: u64,
     last_timestamp: u64,
     lanes: Lanes,
     /// Rows that wait for the slice starting at `rows_ns`.
     rows: Vec<Vec<u8>>,
+    /// The same rows, for native GPU work.
+    row_arguments: Vec<u8>,
     rows_ns: i64,
 }
 
 impl<'a> Sequences<'a> {
-    pub fn new(catalog: &'a Catalog, encoder: &'a Encoder, output: &'a mut Output) -> Self {
+    pub fn new(catalog: &'a Catalog, encoder: &'a Encoder, queues: &'a Queues, output: &'a mut Output) -> Self {
         let (lanes, rows) = (Lanes::default(), Vec::new());
-        Sequences { catalog, encoder, output, track: None, id: 1, last_timestamp: 0, lanes, rows, rows_ns: 0 }
+        Sequences {
+            catalog,
+            encoder,
+            queues,
+            output,
+            track: None,
+            queue: None,
+            row_arguments: Vec::new(),
+            id: 1,
+            last_timestamp: 0,
+            lanes,
+            rows,
+            rows_ns: 0,
+        }
     }
 
     #[inline(always)]
@@ -49,25 +69,54 @@ impl<'a> Sequences<'a> {
         }
         self.end_slices(timestamp)?;
         if item.extent == Extent::ROW {
+            let (row, arguments) =
+                if self.encoder.native_gpu { gpu::split_row(item.body) } else { (item.body, &[][..]) };
             self.rows_ns = item.start_ns;
-            self.rows.push(item.body.to_vec());
+            self.rows.push(row.to_vec());
+            self.row_arguments.extend_from_slice(arguments);
             return Ok(());
         }
         let Some(duration_ns) = item.extent.duration_ns() else {
             return self.event(timestamp, 0, |out| out.extend_from_slice(item.body));
         };
+        if let Some(queue) = self.queue
+            && let Some(parts) = gpu::split_work(item.body)
+        {
+            return self.work(queue, timestamp, duration_ns, parts);
+        }
         let (lane, is_new) = self.lanes.open(timestamp.saturating_add(duration_ns));
         if is_new {
             descriptors::write_lane(self.catalog, item.track, lane, self.output)?;
         }
-        if self.rows.is_empty() {
+        let (catalog, branches) = (self.catalog, &self.encoder.branches);
+        if self.rows.is_empty() && branches.is_empty() {
             return self.event(timestamp, lane, |out| out.extend_from_slice(item.body));
         }
-        let rows = std::mem::take(&mut self.rows);
+        let (rows, _) = self.take_rows();
         self.event(timestamp, lane, |out| {
             out.extend_from_slice(item.body);
             rows.iter().for_each(|row| out.extend_from_slice(&row[1 + usize::from(row[0])..]));
+            branches.depart(catalog, item.body, out);
         })
+    }
+
+    /// Perfetto gives overlapping work its lanes.
+    #[inline(never)]
+    fn work(&mut self, queue: &Queue, timestamp: u64, duration_ns: u64, parts: (&[u8], &[u8])) -> io::Result<()> {
+        let ((heading, launch), (_, row_arguments)) = (parts, self.take_rows());
+        self.timed(timestamp, packet::GPU_WORK, |out| {
+            queue.place(out);
+            out.extend_from_slice(heading);
+            out.uint(stage::DURATION, duration_ns);
+            out.message(stage::LAUNCH, |out| {
+                out.extend_from_slice(launch);
+                out.extend_from_slice(&row_arguments);
+            });
+        })
+    }
+
+    fn take_rows(&mut self) -> (Vec<Vec<u8>>, Vec<u8>) {
+        (std::mem::take(&mut self.rows), std::mem::take(&mut self.row_arguments))
     }
 
     /// Ends the current track.
@@ -98,26 +147,32 @@ impl<'a> Sequences<'a> {
             });
         })?;
         for entries in self.encoder.interned(self.catalog, track).chunks(64) {
-            self.output.packet(|out| {
-                out.uint(packet::SEQUENCE_ID, self.id);
-                out.uint(packet::SEQUENCE_FLAGS, NEEDS_STATE);
-                out.message(packet::INTERNED_DATA, |out| {
-                    for &(table, iid, text) in entries {
-                        out.message(table, |out| {
-                            out.uint(interned::IID, iid);
-                            out.bytes(interned::TEXT, text);
-                        });
-                    }
-                });
+            self.intern(|out| {
+                for &(table, iid, text) in entries {
+                    out.message(table, |out| {
+                        out.uint(interned::IID, iid);
+                        out.bytes(interned::TEXT, text);
+                    });
+                }
             })?;
         }
-        Ok(())
+        self.queue = self.queues.get(&track);
+        let entries = self.queue.map(|queue| queue.interned(self.catalog, self.encoder)).unwrap_or_default();
+        entries.chunks(64).try_for_each(|entries| self.intern(|out| out.extend(entries.concat())))
+    }
+
+    fn intern(&mut self, entries: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+        self.output.packet(|out| {
+            out.uint(packet::SEQUENCE_ID, self.id);
+            out.uint(packet::SEQUENCE_FLAGS, NEEDS_STATE);
+            out.message(packet::INTERNED_DATA, entries);
+        })
     }
 
     #[cold]
     fn write_lone_rows(&mut self) -> io::Result<()> {
         let timestamp = self.encoder.span.timestamp(self.rows_ns);
-        std::mem::take(&mut self.rows).iter().try_for_each(|row| self.event(timestamp, 0, |out| out.extend(&row[1..])))
+        self.take_rows().0.iter().try_for_each(|row| self.event(timestamp, 0, |out| out.extend(&row[1..])))
     }
 
     #[inline(always)]
@@ -130,18 +185,23 @@ impl<'a> Sequences<'a> {
 
     #[inline(always)]
     fn event(&mut self, timestamp: u64, lane: usize, body: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
-        let delta = timestamp - std::mem::replace(&mut self.last_timestamp, timestamp);
-        let (id, track) = (self.id, self.track);
+        let track = self.track;
+        self.timed(timestamp, packet::TRACK_EVENT, |out| {
+            body(out);
+            if let (Some(track), 1..) = (track, lane) {
+                out.uint(event::TRACK_UUID, Uuid::lane(track, lane));
+            }
+        })
+    }
+
+    #[inline(always)]
+    fn timed(&mut self, timestamp: u64, field: Field, contents: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+        let (id, delta) = (self.id, timestamp - std::mem::replace(&mut self.last_timestamp, timestamp));
         self.output.packet(|out| {
             out.uint(packet::TIMESTAMP, delta);
             out.uint(packet::SEQUENCE_ID, id);
             out.uint(packet::SEQUENCE_FLAGS, NEEDS_STATE);
-            out.message(packet::TRACK_EVENT, |out| {
-                body(out);
-                if let (Some(track), 1..) = (track, lane) {
-                    out.uint(event::TRACK_UUID, Uuid::lane(track, lane));
-                }
-            });
+            out.message(field, contents);
         })
     }
 }

@@ -13,7 +13,7 @@ use std::path::Path;
 
 use tracebus_plugin_api::TrackId;
 
-use super::wire::Wire;
+use super::wire::{Wire, read_varint};
 
 /// Small enough that the buffers stay in the processor's cache from run to run.
 const RUN_BYTES: usize = 8 << 20;
@@ -180,18 +180,7 @@ impl<'a> Cursor<'a> {
         if at == self.buffer.len() {
             return Ok(false);
         }
-        let mut varint = || {
-            let (mut value, mut shift) = (0, 0);
-            loop {
-                let byte = self.buffer[at];
-                at += 1;
-                value |= u64::from(byte & 0x7f) << shift;
-                if byte < 0x80 {
-                    return value;
-                }
-                shift += 7;
-            }
-        };
+        let mut varint = || read_varint(&self.buffer, &mut at);
         let (track, change_ns, extent, length) = (varint(), varint(), varint(), varint() as usize);
         self.key = (TrackId(track as u32), self.key.1.wrapping_add(change_ns as i64), Reverse(Extent(extent)));
         let at = self.ensure(at, length)?;

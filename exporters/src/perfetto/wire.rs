@@ -21,9 +21,11 @@ pub mod packet {
     pub const SEQUENCE_FLAGS: Field = 13;
     pub const TRACE_STATS: Field = 35;
     pub const DEFLATE_PACKETS: Field = 50;
+    pub const GPU_WORK: Field = 53;
     pub const CLOCK_ID: Field = 58;
     pub const DEFAULTS: Field = 59;
     pub const TRACK_DESCRIPTOR: Field = 60;
+    pub const GPU_INFO: Field = 128;
     pub const ZSTD_PACKETS: Field = 133;
 }
 
@@ -39,6 +41,9 @@ pub mod event {
     pub const COUNTER_VALUE: Field = 30;
     pub const DOUBLE_COUNTER_VALUE: Field = 44;
     pub const FLOW_IDS: Field = 47;
+    /// An extension, and its field.
+    pub const GPU_CORRELATION: Field = 3000;
+    pub const SUBMITTED_IDS: Field = 1;
 
     pub const BEGIN: u64 = 1;
     pub const END: u64 = 2;
@@ -60,15 +65,56 @@ pub mod annotation {
     pub const STRING_IID: Field = 17;
 }
 
+/// `GpuRenderStageEvent`.
+pub mod stage {
+    use super::Field;
+    pub const EVENT_ID: Field = 1;
+    pub const DURATION: Field = 2;
+    pub const CONTEXT: Field = 5;
+    pub const GPU_ID: Field = 11;
+    pub const QUEUE_IID: Field = 13;
+    pub const STAGE_IID: Field = 14;
+    pub const KERNEL_IID: Field = 19;
+    pub const NAME_IID: Field = 20;
+    pub const LAUNCH: Field = 21;
+}
+
+pub mod launch {
+    use super::Field;
+    pub const GRID: Field = 1;
+    pub const WORKGROUP: Field = 2;
+    pub const ARGUMENTS: Field = 3;
+}
+
+/// An argument of a launch.
+pub mod argument {
+    use super::Field;
+    pub const NAME_IID: Field = 1;
+    pub const NAME: Field = 2;
+    pub const INT: Field = 3;
+    pub const UINT: Field = 4;
+    pub const DOUBLE: Field = 5;
+    pub const STRING: Field = 6;
+    pub const STRING_IID: Field = 7;
+}
+
 pub mod interned {
     use super::Field;
     pub const CATEGORIES: Field = 1;
     pub const EVENT_NAMES: Field = 2;
     pub const ANNOTATION_NAMES: Field = 3;
+    pub const GPU_CONTEXTS: Field = 23;
+    pub const GPU_SPECIFICATIONS: Field = 24;
     pub const STRINGS: Field = 29;
+    pub const KERNELS: Field = 1000;
+    pub const ARGUMENT_NAMES: Field = 1001;
     /// The fields of an entry in any of those.
     pub const IID: Field = 1;
     pub const TEXT: Field = 2;
+    /// The further fields of a context, a kernel and a specification.
+    pub const PID: Field = 2;
+    pub const DEMANGLED_NAME: Field = 3;
+    pub const CATEGORY: Field = 4;
 }
 
 pub mod track {
@@ -154,6 +200,43 @@ impl Wire for Vec<u8> {
             _ => widen_length(self, start),
         }
     }
+}
+
+/// Reads the varint at `at`, from bytes that we wrote, and moves past it.
+#[inline(always)]
+pub fn read_varint(bytes: &[u8], at: &mut usize) -> u64 {
+    let (mut value, mut shift) = (0, 0);
+    loop {
+        let byte = bytes[*at];
+        *at += 1;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return value;
+        }
+        shift += 7;
+    }
+}
+
+/// The fields that hold numbers, in a message that we wrote.
+pub fn numbers(message: &[u8]) -> impl Iterator<Item = (Field, u64)> {
+    let mut at = 0;
+    std::iter::from_fn(move || {
+        while at < message.len() {
+            let tag = read_varint(message, &mut at) as u32;
+            match tag & 7 {
+                VARINT => return Some((tag >> 3, read_varint(message, &mut at))),
+                FIXED64 => {
+                    at += 8;
+                    return Some((tag >> 3, u64::from_le_bytes(*message[..at].last_chunk()?)));
+                }
+                _ => {
+                    let length = read_varint(message, &mut at);
+                    at += length as usize;
+                }
+            }
+        }
+        None
+    })
 }
 
 #[inline(never)]

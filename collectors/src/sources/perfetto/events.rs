@@ -17,6 +17,9 @@ const END: u32 = 2;
 const INSTANT: u32 = 3;
 const COUNTER: u32 = 4;
 
+/// Marks the extra flow ids with which our exporter links one launch to many kernels.
+const BRANCH: u64 = 1 << 63;
+
 /// AMD's tools repeat a slice's times as arguments.
 const REPEATED: [&str; 3] = ["begin_ns", "end_ns", "delta_ns"];
 const AMD_NAMES: [(&str, &str); 6] = [
@@ -96,6 +99,15 @@ impl<'a> Events<'a> {
         }
     }
 
+    /// A slice that came as one packet.
+    pub fn take_whole(&mut self, event: &TrackEvent, start_ns: i64, duration_ns: u64, sequence: &Sequence) {
+        let (end_ns, mut arguments) = (start_ns.saturating_add_unsigned(duration_ns), OwnedArguments::default());
+        self.latest_ns = self.latest_ns.max(end_ns);
+        sequence.read_annotations(&event.annotations, "", &mut arguments);
+        let begun = self.begin(event, Shape::Slice, event.track, start_ns, arguments, sequence);
+        self.emit(&begun, end_ns, false, &OwnedArguments::default());
+    }
+
     fn begin(
         &mut self,
         event: &TrackEvent,
@@ -123,7 +135,13 @@ impl<'a> Events<'a> {
         } else {
             &name
         });
-        let mut flows = event.flows.iter().chain(&event.ending_flows).copied();
+        let ours = self.tracks.ours;
+        let is_branch = |id: &u64| ours && id & BRANCH != 0;
+        // A launch has its own id before its branches. Work has only the branch, and the id as an argument.
+        let launch =
+            event.flows.first().filter(|id| is_branch(id)).and_then(|_| arguments.get("correlation").integer());
+        let others = event.flows.iter().chain(&event.ending_flows).copied().filter(|id| !is_branch(id));
+        let mut flows = launch.map(|id| (id as u64).wrapping_add(1)).into_iter().chain(others);
         let track = if meaning == Meaning::Gap { self.import.host } else { self.tracks.track(uuid, &mut self.import) };
         let begun = Begun { kind, meaning, track, name, start_ns, flows: [flows.next(), flows.next()], arguments };
         self.unread_flows += flows.count() as u64;

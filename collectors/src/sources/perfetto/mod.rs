@@ -1,6 +1,7 @@
 //! The `perfetto` source: the packets of the file, and what each adds.
 
 mod events;
+mod gpu;
 mod schema;
 mod sequence;
 mod tracks;
@@ -161,6 +162,17 @@ impl Reader<'_> {
             (Some(_), None) => self.untimed += 1,
             (None, _) => {}
         }
+        if let Some(stage) = packet.gpu_stage {
+            let duration_ns = stage.duration_ns;
+            let event = self.events.tracks.ours.then(|| gpu::as_track_event(*stage, sequence)).flatten();
+            match (event, time_ns) {
+                (Some(event), Some(time_ns)) => {
+                    self.events.take_whole(&event, time_ns.wrapping_sub(self.shift_ns), duration_ns, sequence)
+                }
+                (Some(_), None) => self.untimed += 1,
+                (None, _) => self.other_packets += 1,
+            }
+        }
         if let Some(statistics) = packet.statistics {
             let counts =
                 statistics.buffers.iter().flat_map(|it| [it.chunks_overwritten, it.chunks_discarded, it.packet_loss]);
@@ -176,8 +188,7 @@ impl Reader<'_> {
                 _ => {}
             }
         }
-        self.other_packets += u64::from(
-            [packet.ftrace, packet.gpu_counters, packet.gpu_stages, packet.perf_sample].iter().any(Option::is_some),
-        );
+        self.other_packets +=
+            u64::from([packet.ftrace, packet.gpu_counters, packet.perf_sample].iter().any(Option::is_some));
     }
 }

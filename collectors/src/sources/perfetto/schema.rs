@@ -1,4 +1,4 @@
-//! The part of Perfetto's schema that track events need.
+//! The part of Perfetto's schema that track events and our own GPU packets need.
 
 use prost::Message;
 
@@ -24,6 +24,8 @@ pub struct Packet {
     pub state_cleared: bool,
     #[prost(bytes = "vec", optional, tag = "50")]
     pub deflate_packets: Option<Vec<u8>>,
+    #[prost(message, optional, boxed, tag = "53")]
+    pub gpu_stage: Option<Box<GpuStage>>,
     #[prost(uint32, optional, tag = "58")]
     pub clock: Option<u32>,
     #[prost(message, optional, boxed, tag = "59")]
@@ -32,13 +34,11 @@ pub struct Packet {
     pub track: Option<Box<TrackDescriptor>>,
     #[prost(bytes = "vec", optional, tag = "133")]
     pub zstd_packets: Option<Vec<u8>>,
-    /// Kinds of data that we only count: kernel events, GPU counters, GPU stages and stack samples.
+    /// Kinds of data that we only count: kernel events, GPU counters and stack samples.
     #[prost(message, optional, tag = "1")]
     pub ftrace: Option<()>,
     #[prost(message, optional, tag = "52")]
     pub gpu_counters: Option<()>,
-    #[prost(message, optional, tag = "53")]
-    pub gpu_stages: Option<()>,
     #[prost(message, optional, tag = "66")]
     pub perf_sample: Option<()>,
 }
@@ -105,6 +105,50 @@ pub enum Scalar {
 }
 
 #[derive(Clone, PartialEq, Message)]
+pub struct GpuStage {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(uint64, tag = "2")]
+    pub duration_ns: u64,
+    #[prost(uint64, tag = "14")]
+    pub stage_iid: u64,
+    #[prost(uint64, optional, tag = "20")]
+    pub name_iid: Option<u64>,
+    #[prost(message, optional, tag = "21")]
+    pub launch: Option<Launch>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Launch {
+    #[prost(message, repeated, tag = "3")]
+    pub arguments: Vec<LaunchArgument>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct LaunchArgument {
+    #[prost(uint64, optional, tag = "1")]
+    pub name_iid: Option<u64>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub name: Vec<u8>,
+    #[prost(oneof = "LaunchValue", tags = "3, 4, 5, 6, 7")]
+    pub value: Option<LaunchValue>,
+}
+
+#[derive(Clone, PartialEq, prost::Oneof)]
+pub enum LaunchValue {
+    #[prost(int64, tag = "3")]
+    Int(i64),
+    #[prost(uint64, tag = "4")]
+    Uint(u64),
+    #[prost(double, tag = "5")]
+    Double(f64),
+    #[prost(bytes, tag = "6")]
+    Text(Vec<u8>),
+    #[prost(uint64, tag = "7")]
+    TextIid(u64),
+}
+
+#[derive(Clone, PartialEq, Message)]
 pub struct Interned {
     #[prost(message, repeated, tag = "1")]
     pub categories: Vec<Entry>,
@@ -112,8 +156,12 @@ pub struct Interned {
     pub event_names: Vec<Entry>,
     #[prost(message, repeated, tag = "3")]
     pub annotation_names: Vec<Entry>,
+    #[prost(message, repeated, tag = "24")]
+    pub stages: Vec<Entry>,
     #[prost(message, repeated, tag = "29")]
     pub strings: Vec<Entry>,
+    #[prost(message, repeated, tag = "1001")]
+    pub launch_names: Vec<Entry>,
 }
 
 #[derive(Clone, PartialEq, Message)]

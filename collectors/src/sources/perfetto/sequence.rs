@@ -38,6 +38,8 @@ pub struct Sequence {
     pub event_names: HashMap<u64, String>,
     annotation_names: HashMap<u64, String>,
     strings: HashMap<u64, String>,
+    pub stages: HashMap<u64, String>,
+    pub launch_names: HashMap<u64, String>,
     pub default_track: Option<u64>,
     pub default_clock: Option<u32>,
     clocks: HashMap<u32, Clock>,
@@ -54,6 +56,8 @@ impl Sequence {
             (&mut self.event_names, new.event_names),
             (&mut self.annotation_names, new.annotation_names),
             (&mut self.strings, new.strings),
+            (&mut self.stages, new.stages),
+            (&mut self.launch_names, new.launch_names),
         ];
         for (table, entries) in tables {
             table.extend(entries.into_iter().map(|Entry { iid, text: bytes }| (iid, text(&bytes).into_owned())));
