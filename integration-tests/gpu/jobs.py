@@ -69,7 +69,8 @@ def count_with_jax(run: Job, folder: Path) -> int:
 
     with jax.profiler.trace(str(folder)):
         run()
-    events: list[dict[str, Any]] = json.load(gzip.open(next(folder.rglob("*.trace.json.gz"))))["traceEvents"]
+    trace = next(folder.rglob("*.trace.json.gz"))
+    events: list[dict[str, Any]] = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
     return sum("kernel_details" in event.get("args", {}) for event in events)
 
 

@@ -115,3 +115,11 @@ fn a_program_with_address_sanitizer_runs_and_is_recorded() {
     let run = scratch.record("--profile locks", &[program.to_str().unwrap(), "private", "2", "10"]).complete();
     assert_eq!(run.summary()["kinds"]["lock.held"], 20);
 }
+
+#[test]
+fn looking_up_libraries_with_the_static_ldconfig_is_no_gap() {
+    Scratch::new()
+        .record("", &["sh", "-c", "/sbin/ldconfig -p > /dev/null"])
+        .complete()
+        .says(&["ldconfig", "is static"]);
+}

@@ -179,6 +179,11 @@ impl Tree {
         }
         let sink = context.own_sink();
         for (program, pids) in &self.unrecorded {
+            // Python and Triton run this static tool to find libraries. It has no thread, lock or GPU work to miss.
+            if Path::new(program).file_stem().is_some_and(|name| name == "ldconfig") {
+                sink.note(format!("{program} is static, and was not recorded"));
+                continue;
+            }
             let cause = "it is static or set-user-ID, failed to load, ran as another user, or was started without LD_PRELOAD and the TRACEBUS_AGENT variables";
             sink.gap(format!("{program} (pid {}) was not recorded: {cause}", text::some_of(pids)), 0, None);
         }
