@@ -170,14 +170,11 @@ impl Source for RocprofJson {
                     let mut count = 0;
                     let end = stream.elements(&keys, with_serde(|IgnoredAny| count += 1));
                     if count > 0 {
-                        import.sink.gap(
-                            format!(
-                                "{}: {key} is not read from JSON; convert rocprofv3's CSV or database",
-                                input.path().display()
-                            ),
-                            count,
-                            None,
-                        );
+                        let why = match key {
+                            "counter_collection" => "is not read from JSON; convert rocprofv3's CSV or database",
+                            _ => "holds PC samples, which tracebus reads in no format",
+                        };
+                        import.sink.gap(format!("{}: {key} {why}", input.path().display()), count, None);
                     }
                     end
                 }

@@ -1,10 +1,11 @@
 //! The `rocprofv3-csv` source.
 
+mod own;
 mod sheet;
 mod tables;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::Path;
 
 use tracebus_plugin_api::anyhow::{Context, ensure};
 use tracebus_plugin_api::{Input, Plugin, Result, Sink, Source, register, settings};
@@ -43,44 +44,63 @@ struct File<'a> {
     table: Table,
 }
 
-/// The CSV files of an input, and the names of those that are not rocprofv3's.
-fn files(input: &dyn Input) -> Result<(Vec<File<'_>>, Vec<PathBuf>)> {
+/// The CSV files of an input that are rocprofv3's or ours.
+fn files(input: &dyn Input) -> Result<Vec<File<'_>>> {
     let mut paths = vec![input.path().to_owned()];
     if input.path().is_dir() {
         paths = std::fs::read_dir(input.path())?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
         paths.retain(|path| {
-            path.is_file()
-                && path.file_name().is_some_and(|name| name.to_string_lossy().to_lowercase().contains(".csv"))
+            path.is_file() && path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
         });
         paths.sort();
     }
-    let (mut files, mut others) = (Vec::new(), Vec::new());
-    for path in paths {
-        let input = input.sibling(&path)?;
-        match Header::find(&*input).and_then(|header| Some((Table::of(&header)?, header))) {
-            Some((table, header)) => files.push(File { input, header, table }),
-            None => others.push(path),
-        }
+    paths.iter().filter_map(|path| File::open(input, path).transpose()).collect()
+}
+
+impl<'a> File<'a> {
+    fn open(beside: &'a dyn Input, path: &Path) -> Result<Option<Self>> {
+        let input = beside.sibling(path)?;
+        Ok(Header::find(&*input).and_then(|header| Some(File { table: Table::of(&header)?, header, input })))
     }
-    Ok((files, others))
+
+    /// Counts the rows of a table that holds events which are not read.
+    fn report_unread(&self, why: &str, sink: &mut Sink) -> Result<()> {
+        let mut count = 0;
+        self.header.rows(&*self.input, drop, |_| {
+            count += 1;
+            Ok(())
+        })?;
+        sink.gap(format!("{} was not read: {why}", self.input.path().display()), count, None);
+        Ok(())
+    }
 }
 
 impl Source for RocprofCsv {
     fn recognizes(&self, input: &dyn Input) -> bool {
-        files(input).is_ok_and(|(files, _)| files.iter().any(|file| file.table.has_events() || !input.path().is_dir()))
+        files(input).is_ok_and(|files| !files.is_empty())
     }
 
     fn read(&self, input: &dyn Input, sink: &mut Sink) -> Result<()> {
-        let (files, others) = files(input)?;
+        let files = files(input)?;
         ensure!(
-            files.iter().any(|file| file.table.has_events()),
+            input.path().is_dir() || files.iter().any(|file| file.table < Table::Agents),
             "it has no events; convert the *_trace.csv beside it, or their folder"
         );
-        others
-            .iter()
-            .for_each(|path| sink.note(format!("{} was not read: it is none of rocprofv3's traces", path.display())));
+        for file in &files {
+            match file.table {
+                Table::PcSamples => file.report_unread("tracebus does not read PC samples", sink)?,
+                Table::OwnKind => {
+                    file.report_unread("convert the capture, trace.db or trace.pftrace of that run instead", sink)?
+                }
+                _ => {}
+            }
+        }
+        own::inherit_gaps(input, sink)?;
+        if !files.iter().any(|file| file.table.has_events()) {
+            return Ok(());
+        }
         let mut runs = BTreeMap::<String, Vec<File>>::new();
-        for file in files {
+        for file in files.into_iter().filter(|file| file.table.has_events() || file.table == Table::Agents) {
             let name = file.input.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
             let prefix =
                 SUFFIXES.iter().find_map(|suffix| name.split_once(suffix)).map_or(&*name, |(prefix, _)| prefix);

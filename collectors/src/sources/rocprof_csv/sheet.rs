@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io::{BufRead, BufReader, Read};
 
-use csv::{ByteRecord, ReaderBuilder};
+use csv::{ByteRecord, ReaderBuilder, Terminator};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use tracebus_plugin_api::anyhow::{anyhow, bail};
 use tracebus_plugin_api::{Input, Result};
@@ -12,15 +12,24 @@ use tracebus_plugin_api::{Input, Result};
 const MAX_LINES_BEFORE_HEADER: usize = 20;
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// Every table that we know has one of these.
-const KEY_COLUMNS: [&str; 5] =
-    ["Start_Timestamp", "Counter_Name", "TotalDurationNs", "Logical_Node_Id", "Sample_Timestamp"];
+const KEY_COLUMNS: [&str; 8] = [
+    "Start_Timestamp",
+    "Counter_Name",
+    "TotalDurationNs",
+    "Logical_Node_Id",
+    "Sample_Timestamp",
+    "Correlation_Id",
+    "Track_Id",
+    "Collector",
+];
 
 fn decoded(bytes: impl Read) -> BufReader<impl Read> {
     BufReader::with_capacity(64 << 10, DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes))
 }
 
-fn reader<R: Read>(separator: u8, bytes: R) -> csv::Reader<R> {
+fn reader<R: Read>(separator: u8, line_end: u8, bytes: R) -> csv::Reader<R> {
     ReaderBuilder::new()
+        .terminator(Terminator::Any(line_end))
         .delimiter(separator)
         .has_headers(false)
         .flexible(true)
@@ -30,6 +39,8 @@ fn reader<R: Read>(separator: u8, bytes: R) -> csv::Reader<R> {
 
 pub struct Header {
     separator: u8,
+    /// One byte, or the reader would count each line of a CRLF file a row late. Cells are trimmed of the CR.
+    line_end: u8,
     /// The line that it is on, from 1.
     line: u64,
     columns: Vec<String>,
@@ -40,17 +51,32 @@ impl Header {
         let mut text = Vec::new();
         // The head may end in the middle of a character.
         _ = decoded(input.head()).read_to_end(&mut text);
-        let lines = text.split_inclusive(|&byte| byte == b'\n').take(MAX_LINES_BEFORE_HEADER).zip(1..);
+        let line_end = if text.contains(&b'\n') { b'\n' } else { b'\r' };
+        // A database may have such names among its bytes too.
+        let lines = text
+            .split_inclusive(|&byte| byte == line_end)
+            .take_while(|line| !line.contains(&0))
+            .take(MAX_LINES_BEFORE_HEADER)
+            .zip(1..);
         lines.flat_map(|line| SEPARATORS.map(|separator| (line, separator))).find_map(|((text, line), separator)| {
-            let cells = reader(separator, text).into_byte_records().next()?.ok()?;
+            let cells = reader(separator, line_end, text).into_byte_records().next()?.ok()?;
             let name = |cell| String::from_utf8_lossy(cell).trim().trim_matches('"').replace([' ', '-'], "_");
-            let header = Header { separator, line, columns: cells.iter().map(name).collect() };
+            let header = Header { separator, line_end, line, columns: cells.iter().map(name).collect() };
             KEY_COLUMNS.iter().any(|name| header.column(name).is_some()).then_some(header)
         })
     }
 
     pub fn column(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.eq_ignore_ascii_case(name))
+    }
+
+    pub fn require(&self, names: &[&str]) -> Result<()> {
+        match names.iter().find(|name| self.column(name).is_none()) {
+            Some(name) => {
+                bail!("line {}: the header has no column {name}; use the file as rocprofv3 wrote it", self.line)
+            }
+            None => Ok(()),
+        }
     }
 
     /// The positions of the columns in `names`. `A|B` is whichever of the two the file has.
@@ -67,9 +93,9 @@ impl Header {
         mut visit: impl FnMut(&Row) -> Result<()>,
     ) -> Result<()> {
         let mut text = decoded(input.open()?);
-        (1..self.line).try_for_each(|_| text.skip_until(b'\n').map(drop))?;
+        (1..self.line).try_for_each(|_| text.skip_until(self.line_end).map(drop))?;
         let (mut reader, mut row) =
-            (reader(self.separator, text), Row { header: self, cells: ByteRecord::new(), line: 0 });
+            (reader(self.separator, self.line_end, text), Row { header: self, cells: ByteRecord::new(), line: 0 });
         let named = self.columns.iter().rposition(|column| !column.is_empty()).map_or(0, |last| last + 1);
         let [name] = self.columns("Kernel_Name|Function");
         let mut first = ByteRecord::new();
@@ -153,7 +179,7 @@ impl Row<'_> {
                     self.fault(column)
                 )
             }
-            _ => bail!("{} is not a whole number of 64 bits", self.fault(column)),
+            _ => bail!("{}, which is not a whole number of 64 bits", self.fault(column)),
         }
     }
 
@@ -174,7 +200,7 @@ impl Row<'_> {
         } else {
             text.replace(',', ".")
         };
-        plain.parse().map_err(|_| anyhow!("{} is not a number", self.fault(column)))
+        plain.parse().map_err(|_| anyhow!("{}, which is not a number", self.fault(column)))
     }
 
     fn fault(&self, column: Option<usize>) -> String {

@@ -16,13 +16,24 @@ pub enum Table {
     Counters,
     Copies,
     Allocations,
+    /// These two hold events, but are not read.
+    PcSamples,
+    OwnKind,
+    /// The rest hold none.
     Agents,
     Statistics,
+    OwnTracks,
+    OwnSummary,
 }
 
 impl Table {
     pub fn of(header: &Header) -> Option<Table> {
         let marks = [
+            // First, since the fields of a kind may have any name.
+            ("Track_Id Parent_Id Role Rank", Table::OwnTracks),
+            ("Track_Id Name Process_Id Thread_Id", Table::OwnKind),
+            ("Complete Collector Gap", Table::OwnSummary),
+            ("Sample_Timestamp", Table::PcSamples),
             ("Counter_Name", Table::Counters),
             ("Kernel_Name", Table::Kernels),
             ("Function", Table::Calls),
@@ -31,11 +42,12 @@ impl Table {
             ("Logical_Node_Id", Table::Agents),
             ("TotalDurationNs", Table::Statistics),
         ];
-        marks.into_iter().find(|(column, _)| header.column(column).is_some()).map(|(_, table)| table)
+        let has_all = |columns: &str| columns.split(' ').all(|column| header.column(column).is_some());
+        marks.into_iter().find(|(columns, _)| has_all(columns)).map(|(_, table)| table)
     }
 
     pub fn has_events(self) -> bool {
-        self < Table::Agents
+        self < Table::PcSamples
     }
 }
 
@@ -109,21 +121,36 @@ impl Run {
     }
 
     pub fn read(&mut self, table: Table, header: &Header, file: &dyn Input, import: &mut Import) -> Result<()> {
+        // Older counter tables have no times.
+        if !matches!(table, Table::Counters | Table::Agents) {
+            header.require(&["Start_Timestamp", "End_Timestamp"])?;
+        }
         let place_columns = header.columns(PLACE);
         let [name, domain, counter, value, address] = header
             .columns("Kernel_Name|Function|Direction|Operation|Product_Name Domain Counter_Name Counter_Value Address");
+        let [tag] = header.columns("Kind|Domain");
         let queue_columns = header.columns("Agent_Id|Logical_Node_Id Queue_Id Stream_Id");
         let sizes = header.columns("Grid_Size_X|Grid_Size Grid_Size_Y Grid_Size_Z Workgroup_Size_X|Workgroup_Size Workgroup_Size_Y Workgroup_Size_Z");
         let numbers = KERNEL_NUMBERS.map(|(_, column)| header.columns::<1>(column)[0]);
         let memory_columns = header.columns("Source_Agent_Id Destination_Agent_Id Allocation_Size|Bytes");
         let (mut cut, mut untimed, mut last_dispatch) = (Damage::default(), Damage::default(), None);
+        let mut totals = Vec::new();
         let visit = |row: &Row| {
             let name = row.text(name);
             if table == Table::Agents {
                 row.integer(queue_columns[0])?.into_iter().for_each(|index| import.name_device(None, index, &name));
                 return Ok(());
             }
+            // An event with no name still has a tag, such as KERNEL_DISPATCH.
+            if name.is_empty() && !row.text(tag).contains('_') {
+                totals.push(row.line);
+                return Ok(());
+            }
             let place = self.place(row, place_columns, import)?;
+            if place.times_ns.is_some_and(|(start_ns, end_ns)| end_ns < start_ns) {
+                untimed.add(format_args!("line {}", row.line), "the row ends before it starts", 1);
+                return Ok(());
+            }
             let [agent, queue, stream] = row.integers(queue_columns)?;
             let timed = match table {
                 Table::Calls => {
@@ -188,8 +215,12 @@ impl Run {
             }
             Ok(())
         };
-        if table != Table::Statistics {
-            header.rows(file, |line| cut.add(format_args!("line {line}"), "the row is cut short", 1), visit)?;
+        header.rows(file, |line| cut.add(format_args!("line {line}"), "the row is cut short", 1), visit)?;
+        if let Some(first) = totals.first() {
+            let (file, count) = (file.path().display(), totals.len());
+            import
+                .sink
+                .note(format!("{file}, line {first}: a row with no name was skipped as a total ({count} in all)"));
         }
         self.has_kernel_trace |= table == Table::Kernels;
         [cut, untimed].into_iter().for_each(|damage| damage.report(file.path(), import.sink));
