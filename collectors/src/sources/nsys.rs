@@ -36,6 +36,10 @@ const RANGES: [i64; 4] = [59, 60, 70, 71];
 const THREAD_NAME: i64 = 39;
 const DOMAIN_CREATED: i64 = 75;
 
+/// Severities of diagnostics.
+const WARNING: i64 = 2;
+const ERROR: i64 = 3;
+
 impl Source for Nsys {
     fn recognizes(&self, input: &dyn Input) -> bool {
         // An export that was cut down by hand may have lost its other tables.
@@ -332,8 +336,15 @@ impl<'a> Reader<'a> {
                 None,
             );
         }
-        self.database.scan_with("DIAGNOSTIC_EVENT", "text", "WHERE severity IN (2, 3)", |[text]| {
-            sink.note(format!("Nsight Systems: {}", text.text()))
+        let serious = format!("WHERE severity IN ({WARNING}, {ERROR})");
+        self.database.scan_with("DIAGNOSTIC_EVENT", "severity text", &serious, |[severity, text]| {
+            // Nearly every report warns that not all events might have been collected.
+            let text = text.text();
+            if severity.or_zero() == ERROR || text.contains("dropped") {
+                sink.gap(format!("{file}: Nsight Systems: {text}"), 0, None);
+            } else {
+                sink.note(format!("Nsight Systems: {text}"));
+            }
         })?;
         let mut others = Vec::new();
         let timed = "SELECT t.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table' AND c.name = 'start'";
