@@ -2,15 +2,15 @@
 
 use std::hash::BuildHasher;
 
-use foldhash::HashMap;
 use foldhash::fast::FixedState;
-use tracebus_plugin_api::kinds::GPU_API;
-use tracebus_plugin_api::{Event, FlowId, NameId, Shape, TrackId};
+use tracebus_plugin_api::kinds::{GPU_API, GPU_KERNEL};
+use tracebus_plugin_api::{Event, FlowId, Shape, TrackId};
 
 use super::gpu::{self, Gpu, Meaning};
+use super::nests::{Begun, Ended, Nest, Nests};
 use super::parse::{Block, Id, RawEvent};
-use super::tracks::{Pair, Place, Tracks};
-use crate::sources::import::{Arg, Damage, Import, OpenKind, OwnedArguments};
+use super::tracks::{Place, Tracks};
+use crate::sources::import::{Arg, Damage, Import, OpenKind};
 
 /// No clock that starts with the trace gets this far, so a GPU event at 0 in such a file has lost its time.
 const DAY_NS: i64 = 86_400_000_000_000;
@@ -20,26 +20,11 @@ const TENSORFLOW_EVENT_LIMIT: u64 = 1_000_000;
 /// The scope of flows that are no correlation ids.
 const PLAIN_FLOWS: u64 = 1;
 
-/// A slice whose end has not come yet.
-struct Begun {
-    kind: OpenKind,
-    event: Event,
-    arguments: OwnedArguments,
-}
-
-/// Where begins and ends are matched.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Nest {
-    Thread(Pair),
-    /// An id within a category.
-    Async(u64),
-}
-
 pub struct Events<'a> {
     import: Import<'a>,
     tracks: Tracks,
     gpu: Gpu,
-    open: HashMap<Nest, Vec<Begun>>,
+    nests: Nests,
     latest_ns: i64,
     slices: u64,
     /// Events come in runs of one category.
@@ -49,8 +34,8 @@ pub struct Events<'a> {
 
 impl<'a> Events<'a> {
     pub fn new(import: Import<'a>) -> Self {
-        let (tracks, gpu, open, damage) = Default::default();
-        Events { import, tracks, gpu, open, latest_ns: i64::MIN, slices: 0, last_category: None, damage }
+        let (tracks, gpu, nests, damage) = Default::default();
+        Events { import, tracks, gpu, nests, latest_ns: i64::MIN, slices: 0, last_category: None, damage }
     }
 
     pub fn counts_from_1970(&self) -> bool {
@@ -115,18 +100,19 @@ impl<'a> Events<'a> {
                 let (nest, track) = self.nest(block, raw);
                 let (kind, event) =
                     (self.kind(category, Shape::Slice), Event::at(track, self.import.sink.name(name), time_ns));
-                self.open.entry(nest).or_default().push(Begun {
-                    kind,
-                    event,
-                    arguments: block.arguments(raw).collect(),
-                });
+                let arguments = block.arguments(raw).collect();
+                self.nests.begin(nest, Begun { kind, event, offset: raw.offset, arguments });
             }
             b'E' | b'e' | b'F' => {
                 let (nest, _) = self.nest(block, raw);
-                let name = (raw.phase != b'E' && !name.is_empty()).then(|| self.import.sink.name(name));
-                let begun = self.take_begun(nest, name).ok_or("an end has no begin before it")?;
-                let event = Event::span(begun.event.track, begun.event.name, begun.event.start_ns, time_ns);
-                self.import.emit(begun.kind, event, block.arguments(raw).chain(begun.arguments.iter()));
+                let name = (!name.is_empty()).then(|| self.import.sink.name(name));
+                match self.nests.end(nest, name, time_ns) {
+                    Some(begun) => close(&begun, time_ns, false, block.arguments(raw), &mut self.import),
+                    None => {
+                        let arguments = block.arguments(raw).collect();
+                        self.nests.wait(nest, Ended { name, time_ns, offset: raw.offset, arguments });
+                    }
+                }
             }
             b'C' => {
                 let pid = self.tracks.number(block, raw.pid);
@@ -159,6 +145,15 @@ impl<'a> Events<'a> {
                 (meaning, kind)
             }
         };
+        // Tools for operating systems have a category "kernel" too.
+        let (meaning, kind) = match meaning {
+            Meaning::Work(GPU_KERNEL)
+                if !gpu::has_gpu_argument(block, raw) && !self.tracks.may_be_stream(block, raw) =>
+            {
+                (Meaning::Plain, self.import.kind(category, Shape::Slice))
+            }
+            _ => (meaning, kind),
+        };
         let duration_ns = raw.duration_ns.ok_or("a slice has no duration that fits 64 bits")?;
         if start_ns == 0 && meaning != Meaning::Plain && self.latest_ns > DAY_NS {
             return Err("a GPU event has the time 0");
@@ -175,6 +170,12 @@ impl<'a> Events<'a> {
                 self.tracks.number_in(pair.1),
             );
             if let Meaning::Work(kind) = meaning {
+                // ONNX Runtime gives all work the category "Kernel" and the pid and tid -1.
+                let argument = |key| block.argument(raw, key).integer().unwrap_or(0);
+                let (kind, device, stream) = match pair {
+                    (-1, -1) => (gpu::kind_by_name(block.text(raw.name)), argument("device"), argument("stream")),
+                    _ => (kind, device, stream),
+                };
                 let queue = self.import.queue(process, device, stream, stream);
                 self.gpu.work(kind, span(queue), block, raw, &mut self.import);
             } else {
@@ -186,7 +187,7 @@ impl<'a> Events<'a> {
         }
         match self.tracks.place(pair, &mut self.import) {
             Place::Stream(queue) => {
-                self.gpu.work(gpu::tensorflow_kind(block.text(raw.name)), span(queue), block, raw, &mut self.import)
+                self.gpu.work(gpu::kind_by_name(block.text(raw.name)), span(queue), block, raw, &mut self.import)
             }
             Place::Thread(track) if meaning == Meaning::Call => {
                 self.gpu.call(kind, span(track), block, raw, &mut self.import)
@@ -237,18 +238,11 @@ impl<'a> Events<'a> {
             return (Nest::Thread(pair), self.own_track(block, raw));
         }
         let (process, category) = (self.tracks.process(pair.0, &mut self.import), block.text(raw.category));
-        let key = FixedState::default().hash_one((pair.0, category, raw.id.map(|id| id_text(block, id))));
+        let id = raw.id.map(|id| id_text(block, id));
+        // An `id2` is kept as its JSON text.
+        let is_global = id.as_ref().is_some_and(|id| id.starts_with('{') && id.contains("\"global\""));
+        let key = FixedState::default().hash_one(((!is_global).then_some(pair.0), category, id));
         (Nest::Async(key), self.import.group(process, if category.is_empty() { "async" } else { category }))
-    }
-
-    /// The innermost open slice, with this name if one is given.
-    fn take_begun(&mut self, nest: Nest, name: Option<NameId>) -> Option<Begun> {
-        let open = self.open.get_mut(&nest)?;
-        let begun = open.remove(open.iter().rposition(|begun| name.is_none_or(|name| name == begun.event.name))?);
-        if open.is_empty() && matches!(nest, Nest::Async(_)) {
-            self.open.remove(&nest);
-        }
-        Some(begun)
     }
 
     /// Ids are unique within a category. Numbers that follow one another stay so, which compresses well.
@@ -262,15 +256,11 @@ impl<'a> Events<'a> {
     }
 
     pub fn finish(mut self) -> (Import<'a>, Damage) {
-        let mut unfinished: Vec<_> = self.open.into_values().flatten().collect();
-        unfinished.sort_by_key(|begun| (begun.event.track, begun.event.start_ns));
-        for Begun { kind, event, arguments } in unfinished {
-            self.import.emit(
-                kind,
-                Event::span(event.track, event.name, event.start_ns, self.latest_ns).unfinished(true),
-                arguments.iter(),
-            );
-        }
+        let unfinished = self.nests.finish(|begun, ended| match begun {
+            Some(begun) => close(&begun, ended.time_ns, false, ended.arguments.iter(), &mut self.import),
+            None => self.damage.add(format_args!("byte {}", ended.offset), "an end has no begin before it", 1),
+        });
+        unfinished.iter().for_each(|begun| close(begun, self.latest_ns, true, [], &mut self.import));
         if self.tracks.has_tensorflow_gpu && self.slices == TENSORFLOW_EVENT_LIMIT {
             self.damage.add("its end", "TensorFlow stops its export at a million events", 0);
         }
@@ -278,6 +268,17 @@ impl<'a> Events<'a> {
         self.tracks.apply_names(&mut self.import);
         (self.import, self.damage)
     }
+}
+
+fn close<'a>(
+    begun: &'a Begun,
+    end_ns: i64,
+    unfinished: bool,
+    more: impl IntoIterator<Item = (&'a str, Arg<'a>)>,
+    import: &mut Import,
+) {
+    let event = Event::span(begun.event.track, begun.event.name, begun.event.start_ns, end_ns).unfinished(unfinished);
+    import.emit(begun.kind, event, more.into_iter().chain(begun.arguments.iter()));
 }
 
 fn id_text(block: &Block, id: Id) -> String {

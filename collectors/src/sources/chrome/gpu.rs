@@ -27,7 +27,7 @@ pub fn meaning(category: &str) -> (Meaning, &str) {
         "gpu_memcpy" | "Memcpy" => (Meaning::Work(GPU_COPY), GPU_COPY),
         "gpu_memset" | "Memset" => (Meaning::Work(GPU_MEMSET), GPU_MEMSET),
         "gpu_user_annotation" | "cuda_sync" | "cuda_profiler_range" => (Meaning::BesideStream, category),
-        "cuda_runtime" | "cuda_driver" | "Runtime" => (Meaning::Call, GPU_API),
+        "cuda_runtime" | "cuda_driver" | "xpu_runtime" | "xpu_driver" | "Runtime" => (Meaning::Call, GPU_API),
         "ac2g" | "async" | "async_cpu_to_gpu" | "async_gpu" => (Meaning::LaunchFlow, category),
         "user_annotation" => (Meaning::Plain, "marker"),
         "Operator" => (Meaning::Plain, "cpu_op"),
@@ -35,8 +35,8 @@ pub fn meaning(category: &str) -> (Meaning, &str) {
     }
 }
 
-/// The kind of a slice on one of TensorFlow's streams.
-pub fn tensorflow_kind(name: &str) -> &'static str {
+/// The kind of GPU work whose category does not tell.
+pub fn kind_by_name(name: &str) -> &'static str {
     match name.get(..6) {
         Some(start) if start.eq_ignore_ascii_case("memcpy") => GPU_COPY,
         Some(start) if start.eq_ignore_ascii_case("memset") => GPU_MEMSET,
@@ -46,6 +46,11 @@ pub fn tensorflow_kind(name: &str) -> &'static str {
 
 fn is_correlation(key: &str) -> bool {
     matches!(key, "correlation" | "correlation_id")
+}
+
+#[inline]
+pub fn has_gpu_argument(block: &Block, raw: &RawEvent) -> bool {
+    block.arguments(raw).any(|(key, _)| is_correlation(key) || matches!(key, "device" | "stream" | "grid" | "grid_x"))
 }
 
 pub fn correlation(block: &Block, raw: &RawEvent) -> Option<u64> {
@@ -79,8 +84,18 @@ impl Gpu {
         let details =
             block.arguments(raw).find(|it| it.0.ends_with("_details")).and_then(|it| it.1.text()).unwrap_or_default();
         let detail = |key: &str| details.split_whitespace().find_map(|item| item.strip_prefix(key)?.strip_prefix(':'));
-        let [blocks, threads] = ["grid", "block"]
-            .map(|key| three_numbers(block.argument(raw, key).text().or_else(|| detail(key)).unwrap_or_default()));
+        // ONNX Runtime has an argument for each axis.
+        let axes = |keys: [&str; 3]| {
+            let [x, y, z] = keys.map(|key| block.argument(raw, key).integer().filter(|&size| size > 0));
+            [x, x.and(y.or(Some(1))), x.and(z.or(Some(1)))]
+        };
+        let sizes = |key, keys| match block.argument(raw, key).text().or_else(|| detail(key)) {
+            Some(text) => three_numbers(text),
+            None if kind == GPU_KERNEL => axes(keys),
+            None => [None; 3],
+        };
+        let blocks = sizes("grid", ["grid_x", "grid_y", "grid_z"]);
+        let threads = sizes("block", ["block_x", "block_y", "block_z"]);
         let rest = block.arguments(raw).filter_map(|(key, value)| match key {
             "registers per thread" => Some(("registers", value)),
             "shared memory" => Some(("shared_bytes", value)),

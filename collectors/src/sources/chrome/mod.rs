@@ -3,6 +3,8 @@
 
 mod events;
 mod gpu;
+mod nests;
+mod non_finite;
 mod parse;
 mod time;
 mod tracks;
@@ -35,6 +37,7 @@ struct Outer {
     has_events: bool,
     base_ns: Option<i64>,
     rank: Option<u32>,
+    world_size: Option<u64>,
     devices: Vec<DeviceProperties>,
     overflowed: bool,
     damage: Damage,
@@ -75,6 +78,10 @@ impl Source for ChromeJson {
         let origin_ns = outer.base_ns.or(events.counts_from_1970().then_some(0));
         let (mut import, damage) = events.finish();
         import.describe_host(outer.rank, origin_ns);
+        if let Some(size @ 2..) = outer.world_size {
+            // `convert` knows this wording, and names the ranks that a merge lacks.
+            import.sink.note(format!("the job has {size} ranks"));
+        }
         // A kernel's device number is not always an id in this list, but a job's GPUs are nearly always alike.
         let alike = outer.devices.windows(2).all(|pair| pair[0].name == pair[1].name);
         match outer.devices.first() {
@@ -114,6 +121,7 @@ fn parse_file(file: impl Read, blocks: &SyncSender<Block>) -> Outer {
             _ => {
                 let value: serde_json::Value = stream.value().unwrap_or_default();
                 outer.rank = value["rank"].as_u64().and_then(|rank| rank.try_into().ok()).or(outer.rank);
+                outer.world_size = value["world_size"].as_u64().or(outer.world_size);
                 outer.overflowed |= value["overflow"] == true;
             }
         }

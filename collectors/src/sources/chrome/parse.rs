@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 
+use super::non_finite::{Respelled, respell};
 use super::time::nanoseconds;
 use crate::sources::import::Arg;
 use crate::sources::json::{Fault, NOT_AN_EVENT};
@@ -56,6 +57,8 @@ pub struct Block {
     text: String,
     /// The text of the event being parsed, until it is known to be UTF-8.
     pending: Vec<u8>,
+    /// Most files have no escapes, so strings are searched for them only once an event has had one.
+    has_escapes: bool,
 }
 
 impl Block {
@@ -69,6 +72,7 @@ impl Block {
             arguments: Vec::with_capacity(self.arguments.len() * 5 / 4),
             text: String::with_capacity(self.text.len() * 5 / 4),
             pending: std::mem::take(&mut self.pending),
+            has_escapes: false,
         };
         std::mem::replace(self, room)
     }
@@ -115,7 +119,20 @@ impl Block {
                     Ok(used)
                 }
             });
-        parsed.inspect_err(|_| self.arguments.truncate(first_argument))
+        parsed.or_else(|fault| {
+            self.arguments.truncate(first_argument);
+            self.parse_respelled(bytes, offset, fault)
+        })
+    }
+
+    #[cold]
+    fn parse_respelled(&mut self, bytes: &[u8], offset: u64, fault: Fault) -> Result<usize, Fault> {
+        let Fault::Invalid(_) = fault else { return Err(fault) };
+        match respell(bytes) {
+            Respelled::Object(copy, used) => self.parse_event(&copy, offset).map(|_| used).or(Err(fault)),
+            Respelled::Incomplete => Err(Fault::Incomplete),
+            Respelled::No => Err(fault),
+        }
     }
 
     /// No event for `{}`, with which TensorFlow ends its array.
@@ -140,6 +157,11 @@ impl Block {
         self.pending.clear();
         let mut json = Jiter::new(bytes).with_allow_inf_nan();
         let has_keys = self.read_members(&mut json, &mut event).map_err(|error| fault(&error, bytes.len()))?;
+        if !self.has_escapes && memchr::memchr(b'\\', &self.pending).is_some() {
+            self.has_escapes = true;
+            self.arguments.truncate(first as usize);
+            return self.read_object(bytes, offset);
+        }
         event.arguments.end = self.arguments.len() as u32;
         if has_keys && event.phase == 0 {
             return Err(Fault::Invalid(NOT_AN_EVENT.into()));
@@ -178,15 +200,27 @@ impl Block {
         Span(start as u32, (start + bytes.len()) as u32)
     }
 
+    /// `contents` are what the file has between the quotes.
+    #[inline(always)]
+    fn store_string(&mut self, contents: &[u8]) -> Span {
+        match self.has_escapes.then(|| unescaped(contents)).flatten() {
+            Some(text) => self.store(text.as_bytes()),
+            None => self.store(contents),
+        }
+    }
+
     #[inline(always)]
     fn read_text(&mut self, json: &mut Jiter) -> Result<Span, JiterError> {
-        Ok(self.store(scalar(json)?))
+        Ok(match json.peek()? {
+            Peek::String => self.store_string(json.known_bytes()?),
+            _ => self.store(scalar(json)?),
+        })
     }
 
     #[inline(always)]
     fn read_id(&mut self, json: &mut Jiter) -> Result<Id, JiterError> {
         let bytes = scalar(json)?;
-        Ok(atoi_simd::parse::<i64, false, false>(bytes).map_or_else(|_| Id::Text(self.store(bytes)), Id::Number))
+        Ok(atoi_simd::parse::<i64, false, false>(bytes).map_or_else(|_| Id::Text(self.store_string(bytes)), Id::Number))
     }
 
     #[inline(always)]
@@ -196,7 +230,7 @@ impl Block {
         }
         let mut key = json.next_object_bytes()?;
         while let Some(name) = key {
-            let name = self.store(name);
+            let name = self.store_string(name);
             let value = match json.peek()? {
                 Peek::Null => json.known_null().map(|()| Stored::Plain(Arg::Absent))?,
                 peek @ (Peek::True | Peek::False) => Stored::Plain(Arg::Bool(json.known_bool(peek)?)),
@@ -220,6 +254,12 @@ impl Block {
             _ => Stored::Text(self.store(digits)),
         }
     }
+}
+
+/// `None` if there is nothing to undo, or the string is not sound.
+fn unescaped(contents: &[u8]) -> Option<String> {
+    memchr::memchr(b'\\', contents)?;
+    serde_json::from_slice(&[b"\"", contents, b"\""].concat()).ok()
 }
 
 /// The contents of a string, or any other value as it is written.

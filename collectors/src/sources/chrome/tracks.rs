@@ -63,6 +63,13 @@ impl Tracks {
         self.text(id).map_or(id, |text| numbers_in(text).next().unwrap_or(0))
     }
 
+    /// Whether the file has GPU calls, or calls this event's thread a stream.
+    pub fn may_be_stream(&mut self, block: &Block, event: &RawEvent) -> bool {
+        let pair = self.pair(block, event);
+        let name = self.text(pair.1).or(self.thread_names.get(&pair).map(String::as_str));
+        self.gpu_user.is_some() || name.is_some_and(|name| name.to_ascii_lowercase().starts_with("stream"))
+    }
+
     /// Takes in a metadata event.
     pub fn learn(&mut self, block: &Block, event: &RawEvent) {
         let pair = self.pair(block, event);
