@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use tracebus_plugin_api::{Input, Role, Sink, TrackId};
@@ -15,6 +16,9 @@ use crate::bus::Bus;
 use crate::capture;
 use crate::output::Progress;
 use crate::text::{self, suggest};
+
+/// Inputs further apart than this are hardly from one run.
+const FAR_APART_NS: i64 = 3_600_000_000_000;
 
 /// An input, read into a capture.
 struct Staged {
@@ -167,7 +171,16 @@ fn align(staged: &mut [Staged], sink: &mut Sink) -> Option<i64> {
             }
             _ => 0,
         };
-        placed = placed.into_iter().chain([span.shifted(input.shift_ns)]).reduce(Span::union);
+        let span = span.shifted(input.shift_ns);
+        let apart_ns = placed.map_or(0, |placed| span.0.saturating_sub(placed.1).max(placed.0.saturating_sub(span.1)));
+        if apart_ns > FAR_APART_NS {
+            let apart = humantime::format_duration(Duration::from_secs(apart_ns as u64 / 60_000_000_000 * 60));
+            sink.note(format!(
+                "by the wall clock {} lies {apart} from the others; if they are not of one run, convert them apart",
+                input.label
+            ));
+        }
+        placed = placed.into_iter().chain([span]).reduce(Span::union);
     }
     first
 }

@@ -5,11 +5,13 @@
 //! cut and merged.
 
 mod cut;
+mod duplicates;
 mod inputs;
 mod merge;
 mod parts;
 mod selection;
 mod survey;
+mod verdict;
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -24,32 +26,52 @@ use crate::capture;
 use crate::cli::Options;
 use crate::output::{self, Exports, Folder, Highlights, Progress};
 use crate::profile::Profile;
+use crate::text;
+use inputs::{Found, Recognized};
 use parts::StartTimes;
+use verdict::Earliest;
 
 pub fn run(options: &Options, selection: &Selection, paths: &[PathBuf]) -> Result<u8> {
     let profile = Profile::load(options)?;
     let label = paths[0].file_stem().unwrap_or_default().to_string_lossy();
     let folder = Folder::claim(profile.output_dir.as_deref(), &label, options.force)?;
     let (progress, scratch) = (Progress::start(0), folder.scratch()?);
-    let (inputs, skipped) = inputs::find(paths, &profile, &progress, &scratch)?;
+    let Found { inputs, searched, skipped, lost } = inputs::find(paths, &profile, &progress, &scratch)?;
     let single = inputs.len() == 1 && selection.keeps_everything();
+    let wants_every_rank = (searched || inputs.len() > 1) && selection.ranks.is_none();
+    // A recording may have no events, and still has a summary to export.
+    let may_be_empty = selection.keeps_everything() && inputs.iter().all(Recognized::is_capture);
 
     let mut bus = Bus::default();
     let (highlights, starts) =
         (bus.tap(Highlights::default()), selection.split.map(|_| bus.tap(StartTimes::default())));
+    let earliest = profile.exporters.iter().any(|(name, _)| name == "perfetto").then(|| bus.tap(Earliest::default()));
     let copy = folder.stage("capture")?.join(capture::FILE_NAME);
     // A single capture is its own copy.
     let linked = single
-        && inputs[0].is_plain_capture()
+        && !searched
+        && inputs[0].is_capture()
+        && !inputs[0].input.is_compressed()
         && fs::canonicalize(inputs[0].input.path()).and_then(|path| fs::hard_link(path, &copy)).is_ok();
     let writer = if linked { None } else { Some(bus.tap(capture::Writer::start(File::create_new(&copy)?)?)) };
     let produce = |sink: &mut Sink| {
         skipped.into_iter().for_each(|note| sink.note(note));
         if single {
-            inputs.into_iter().try_for_each(|input| input.read(sink))
+            inputs.into_iter().try_for_each(|input| input.read(sink))?;
         } else {
-            merge::merge(inputs, selection, &scratch, &progress, sink)
+            merge::merge(inputs, selection, &scratch, &progress, sink)?;
         }
+        sink.speak_for("convert");
+        // With --ranks, it is a gap only if one of those is missing.
+        lost.into_iter().for_each(|why| if wants_every_rank { sink.gap(why, 0, None) } else { sink.note(why) });
+        if !may_be_empty {
+            let named: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+            verdict::require_events(sink, selection, &text::some_of(&named))?;
+        }
+        if wants_every_rank {
+            verdict::report_missing_ranks(sink);
+        }
+        Ok(())
     };
     let mut exports = match starts {
         None => output::export(bus, &profile, &folder, "", produce)?,
@@ -61,7 +83,8 @@ pub fn run(options: &Options, selection: &Selection, paths: &[PathBuf]) -> Resul
     }
     drop(progress);
     let failed = !exports.failures.is_empty();
-    let summary = exports.into_summary();
+    let mut summary = exports.into_summary();
+    summary.notes.extend(earliest.and_then(|earliest| earliest.into_inner().perfetto_note()));
     output::conclude(folder, &summary, None, &highlights.into_inner())?;
     Ok(u8::from(failed || (options.strict && !summary.complete)))
 }
