@@ -68,9 +68,10 @@ impl Exporter for Perfetto {
 
     fn finish(self: Box<Self>, catalog: &Catalog) -> Result<()> {
         let Perfetto { encoder, sorter, mut output } = *self;
+        // First, since our reader needs the metadata to place the tracks.
+        statistics::write(catalog, encoder.span, &mut output)?;
         let pids = descriptors::write_all(catalog, &encoder.series, &mut output)?;
         let queues = queues::write_all(catalog, &encoder, &pids, &mut output)?;
-        statistics::write(catalog, encoder.span, &mut output)?;
         let mut sequences = Sequences::new(catalog, &encoder, &queues, &mut output);
         sorter.merge(|item| sequences.write(item))?;
         sequences.close()?;

@@ -23,6 +23,7 @@ pub fn write(catalog: &Catalog, span: Span, output: &mut Output) -> io::Result<(
         ("tracebus-complete", summary.complete.to_string()),
         ("tracebus-summary", serde_json::to_string(&summary)?),
         ("tracebus-time-shift-ns", span.shift_ns().to_string()),
+        ("tracebus-tree", descriptors::tree(catalog)),
     ];
     output.packet(|out| {
         out.uint(packet::SEQUENCE_ID, 1);

@@ -14,6 +14,7 @@ use tracebus_plugin_api::anyhow::{Context, ensure};
 use tracebus_plugin_api::{Input, Plugin, Result, Sink, Source, register, settings};
 
 use super::import::{Damage, Import};
+use super::json::contains;
 use events::Events;
 use schema::{Packet, text};
 use sequence::{Clocks, Sequence};
@@ -28,6 +29,8 @@ register!(Plugin::source::<Perfetto>("perfetto"));
 /// Field 1, with a length: how every packet starts.
 const PACKET_TAG: u8 = 0x0a;
 const MAX_PACKET_BYTES: u64 = 64 << 20;
+/// Marks a trace of ours even if its first packet, which may be long, is damaged further on.
+const OUR_METADATA: &str = "\x0a\x11tracebus-complete";
 const STATE_CLEARED: u32 = 1;
 
 /// Reads the next packet's bytes, and returns how many the file had for it; 0 at its end.
@@ -57,7 +60,8 @@ impl Source for Perfetto {
         let (mut file, mut bytes) = (BufReader::new(file), Vec::new());
         let mut sound =
             || next_packet(&mut file, &mut bytes).is_ok_and(|length| length > 0) && Packet::decode(&*bytes).is_ok();
-        sound() && file.fill_buf().is_ok_and(|rest| rest.first().is_none_or(|&next| next == PACKET_TAG))
+        contains(input.head(), OUR_METADATA)
+            || (sound() && file.fill_buf().is_ok_and(|rest| rest.first().is_none_or(|&next| next == PACKET_TAG)))
     }
 
     fn read(&self, input: &dyn Input, sink: &mut Sink) -> Result<()> {
@@ -184,6 +188,7 @@ impl Reader<'_> {
                     self.events.tracks.ours = true;
                     self.events.import.inherit_gaps(&text(&entry.text));
                 }
+                b"tracebus-tree" => self.events.tracks.plant(&entry.text, &mut self.events.import),
                 b"tracebus-time-shift-ns" => self.shift_ns = text(&entry.text).parse().unwrap_or(0),
                 _ => {}
             }

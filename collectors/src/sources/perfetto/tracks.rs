@@ -1,6 +1,7 @@
 //! Perfetto's track descriptors, as our tree.
 
 use foldhash::HashMap;
+use serde::Deserialize;
 use tracebus_plugin_api::{Track, TrackId};
 
 use super::schema::{TrackDescriptor, text};
@@ -10,10 +11,22 @@ use crate::sources::import::{Import, numbers_in};
 pub struct Tracks {
     descriptors: HashMap<u64, TrackDescriptor>,
     resolved: HashMap<u64, TrackId>,
+    /// By pid, which is unique in the file.
+    processes: HashMap<i64, TrackId>,
+    /// The parents that our exporter keeps from Perfetto.
+    parents: HashMap<u64, u64>,
     /// The running totals of counters that are written as changes.
     totals: HashMap<u64, f64>,
     /// tracebus wrote the file, so some names have a meaning.
     pub ours: bool,
+}
+
+/// The metadata `tracebus-tree`.
+#[derive(Default, Deserialize)]
+struct Tree {
+    /// The uuid, name, rank and origin of each.
+    hosts: Vec<(u64, String, Option<u32>, Option<i64>)>,
+    parents: Vec<(u64, u64)>,
 }
 
 fn name_of(descriptor: &TrackDescriptor) -> String {
@@ -21,16 +34,36 @@ fn name_of(descriptor: &TrackDescriptor) -> String {
 }
 
 impl Tracks {
+    /// Restores the hosts of one of our traces.
+    pub fn plant(&mut self, tree_json: &[u8], import: &mut Import) {
+        let tree: Tree = serde_json::from_slice(tree_json).unwrap_or_default();
+        for (index, (uuid, name, rank, origin_ns)) in tree.hosts.into_iter().enumerate() {
+            let host = if index == 0 { import.host } else { import.add_host(&name) };
+            import.rename(host, &name);
+            import.describe_host(rank, origin_ns);
+            self.resolved.insert(uuid, host);
+        }
+        self.parents.extend(tree.parents);
+    }
+
     /// Writers repeat descriptors, and not always in full.
-    pub fn describe(&mut self, new: TrackDescriptor, import: &mut Import) {
+    pub fn describe(&mut self, mut new: TrackDescriptor, import: &mut Import) {
+        let hidden_parent = self.parents.get(&new.uuid);
+        new.parent = hidden_parent.copied().or(new.parent);
         if let Some(process) = &new.process {
-            let track = import.process(process.pid);
+            if let Some(&parent) = hidden_parent.and_then(|uuid| self.resolved.get(uuid)) {
+                import.host = import.sink.catalog().root_of(parent);
+            }
+            let track = *self.processes.entry(process.pid).or_insert_with(|| import.process(process.pid));
             import.set_command(track, &text(&process.command.join(&b' ')));
-            import.rename(track, &text(&process.name));
+            // Among several hosts, our exporter puts the host's label first.
+            let (name, host) = (text(&process.name), hidden_parent.and_then(|uuid| self.descriptors.get(uuid)));
+            let own_name = host.and_then(|host| name.strip_prefix(&name_of(host))?.strip_prefix(": "));
+            import.rename(track, own_name.unwrap_or(&name));
             self.resolved.insert(new.uuid, track);
         }
         if let Some(thread) = &new.thread {
-            let process = import.process(thread.pid);
+            let process = *self.processes.entry(thread.pid).or_insert_with(|| import.process(thread.pid));
             let track = import.thread(process, thread.tid);
             import.rename(track, &text(&thread.name));
             self.resolved.insert(new.uuid, track);
@@ -53,13 +86,13 @@ impl Tracks {
         let parent = self.resolve(parent, depth + 1, import);
         let is_deepest = import.sink.catalog().ancestry(parent).count() + 2 >= Track::MAX_DEPTH;
         let track = self
-            .special(&name, parent, import)
+            .special(uuid, &name, parent, import)
             .unwrap_or_else(|| if is_deepest { parent } else { import.group(parent, &name) });
         *self.resolved.entry(uuid).or_insert(track)
     }
 
     /// Tracks whose names say what they are.
-    fn special(&self, name: &str, parent: TrackId, import: &mut Import) -> Option<TrackId> {
+    fn special(&self, uuid: u64, name: &str, parent: TrackId, import: &mut Import) -> Option<TrackId> {
         let catalog = import.sink.catalog();
         let (process, device) = (catalog.process_of(parent).map(|it| it.0), catalog.device_of(parent));
         if name.starts_with("THREAD ") {
@@ -79,9 +112,8 @@ impl Tracks {
             return Some(track);
         }
         // GPU 0 (product) of python 723
-        let (label, owner) = name.rsplit_once(" of ").filter(|_| parent == import.host)?;
-        let process = import.known_process(numbers_in(owner).last()?)?;
-        let track = import.device(process, numbers_in(label).next()?);
+        let (label, _) = name.split_once(" of ").filter(|_| self.parents.contains_key(&uuid))?;
+        let track = import.device(process?, numbers_in(label).next()?);
         import.rename(track, label);
         Some(track)
     }
