@@ -68,6 +68,8 @@ pub fn create_kind_views(database: &Connection, catalog: &Catalog) -> Result<()>
         };
         own.split_whitespace().for_each(|name| _ = fields.shift_remove(name));
         let mut sql = format!("CREATE VIEW {} AS SELECT {columns}", names.claim(&format!("kind_{stem}"), "_"));
+        let base = database.prepare(&format!("SELECT {columns} FROM {source}"))?;
+        let mut taken: IndexSet<_> = base.column_names().map(str::to_ascii_lowercase).collect();
         fields.truncate(MAX_VIEW_FIELDS);
         for field in fields {
             if !field.is_empty() && field.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
@@ -76,7 +78,12 @@ pub fn create_kind_views(database: &Connection, catalog: &Catalog) -> Result<()>
                 // A JSON path cannot hold every character.
                 write!(sql, ", (SELECT value FROM json_each(extdata) WHERE key = {})", quoted(field, "'"))?;
             }
-            write!(sql, " AS {}", quoted(field, "\""))?;
+            // SQLite would number a name that is taken, as in `stream:1`.
+            let mut column = field.to_owned();
+            while !taken.insert(column.to_ascii_lowercase()) {
+                column.insert_str(0, "field_");
+            }
+            write!(sql, " AS {}", quoted(&column, "\""))?;
         }
         write!(sql, " FROM {source} WHERE category = {}", quoted(kind, "'"))?;
         database.execute(&sql, [])?;
