@@ -185,16 +185,17 @@ fn a_file_cut_anywhere_keeps_every_whole_event() {
     let (first, last) = (whole.find('\n').unwrap(), whole.rfind('\n').unwrap());
     for cut in (0..40).map(|_| random.usize(first..last)) {
         scratch.write("in.json", &whole[..cut]);
-        let summary = scratch
-            .run("convert in.json -o out --force --format none", &[])
-            .expect(0)
-            .says(&["INCOMPLETE", "byte"])
-            .summary();
+        let run = scratch.run("convert in.json -o out --force --format none", &[]).says(&["byte"]);
         let sound = whole[first..cut]
             .lines()
             .filter(|line| serde_json::from_str::<Json>(line.trim_end_matches(',')).is_ok())
             .count();
-        assert_eq!(summary["collectors"]["chrome-json"]["events"].as_u64().unwrap_or(0), sound as u64, "cut at {cut}");
+        if sound == 0 {
+            run.expect(1).says(&["no event of in.json could be read"]);
+        } else {
+            let summary = run.expect(0).says(&["INCOMPLETE"]).summary();
+            assert_eq!(summary["collectors"]["chrome-json"]["events"], sound, "cut at {cut}");
+        }
     }
 }
 
@@ -219,7 +220,8 @@ fn compression_and_a_byte_order_mark_change_nothing_and_a_cut_archive_keeps_its_
 #[test]
 fn a_kernel_stamped_0_in_a_file_that_counts_from_1970_is_counted_as_damage() {
     let scratch = Scratch::new();
-    let kernel = |ts: i64| json!({"ph": "X", "cat": "kernel", "name": "k", "pid": 0, "tid": 7, "ts": ts, "dur": 1});
+    let kernel =
+        |ts: i64| json!({"ph": "X", "cat": "kernel", "name": "k", "pid": 0, "tid": "stream 7", "ts": ts, "dur": 1});
     let run =
         convert(&scratch, json!([kernel(0), kernel(1_695_835_542_514_261)]).to_string()).expect(0).says(&["time 0"]);
     assert_eq!(run.sqlite("SELECT start FROM kernels"), json!([[1_695_835_542_514_261_000i64]]));
@@ -238,4 +240,95 @@ fn no_environment_reaches_an_output() {
     )
     .complete()
     .assert_nowhere("hunter2");
+}
+
+#[test]
+fn begins_and_ends_pair_by_time_and_global_ids_cross_processes() {
+    let edge = |ph, name, ts| json!({"ph": ph, "name": name, "pid": 1, "tid": 1, "ts": ts});
+    let global =
+        |ph, pid, ts| json!({"ph": ph, "name": "far", "cat": "c", "pid": pid, "ts": ts, "id2": {"global": "0x3"}});
+    let events = json!([
+        edge("B", "outer", 0),
+        edge("E", "inner", 20),
+        edge("B", "inner", 10),
+        edge("E", "other name", 30),
+        edge("E", "", 50),
+        edge("B", "late", 40),
+        global("e", 2, 70),
+        global("b", 1, 60),
+    ]);
+    assert_eq!(
+        convert(&Scratch::new(), events.to_string())
+            .complete()
+            .sqlite("SELECT name, start, duration FROM regions ORDER BY start"),
+        json!([["outer", 0, 30_000], ["inner", 10_000, 10_000], ["late", 40_000, 10_000], ["far", 60_000, 10_000]])
+    );
+}
+
+#[test]
+fn inf_and_nan_as_c_prints_them_are_numbers() {
+    let scratch = Scratch::new();
+    let event =
+        r#"{"ph": "X", "name": "a \" inf", "ts": 1, "dur": 1e0, "args": {"a": inf, "b": -inf, "c": -nan, "d": 4}}"#;
+    // Enough that some lie across the end of a buffer.
+    let rows = convert(&scratch, format!("[{}]", [event; 6000].join(","))).complete().csv("slice");
+    assert_eq!(rows.len(), 6000);
+    assert_eq!(["Name", "a", "b", "c", "d"].map(|key| &rows[5999][key]), ["a \" inf", "inf", "'-inf", "NaN", "4"]);
+}
+
+#[test]
+fn the_category_kernel_is_gpu_work_only_with_a_sign_of_a_gpu() {
+    let scratch = Scratch::new();
+    let slice = |cat, name, id, args| json!({"ph": "X", "cat": cat, "name": name, "pid": id, "tid": id, "ts": 1, "dur": 2, "args": args});
+    let run = convert(&scratch, json!([slice("kernel", "sys_read", 42, json!({}))]).to_string()).complete();
+    assert_eq!(run.summary()["kinds"], json!({"kernel": 1}));
+
+    let xpu = json!([
+        slice("xpu_runtime", "urEnqueueKernelLaunch", 9, json!({"correlation": 1})),
+        slice("kernel", "k", 0, json!({"correlation": 1, "stream": 0})),
+    ]);
+    let run = convert(&scratch, xpu.to_string()).complete();
+    assert_eq!(run.perfetto("count(*)", "flow"), json!([[1]]));
+    assert_eq!(run.sqlite("SELECT tid, stream, field_stream FROM kind_gpu_kernel"), json!([[9, "Stream 0", 0]]));
+
+    let onnx = json!([
+        slice("Kernel", "gemm", -1, json!({"stream": "7", "grid_x": "4", "block_x": "32"})),
+        slice("Kernel", "MemcpyHostToDevice", -1, json!({"stream": "7", "grid_x": "-1"})),
+    ]);
+    assert_eq!(
+        convert(&scratch, onnx.to_string())
+            .complete()
+            .sqlite("SELECT name, agent_abs_index, stream, grid_x, grid_y, workgroup_x FROM kernels"),
+        json!([["gemm", 0, "Stream 7", 128, 1, 32]])
+    );
+}
+
+#[test]
+fn a_file_with_no_events_is_refused_but_an_empty_recording_converts() {
+    let scratch = Scratch::new();
+    convert(&scratch, r#"{"traceEvents": []}"#).expect(1).says(&["no events in in.json"]);
+    assert!(!scratch.path("out").exists());
+    scratch.export("", |_, _| {}).complete();
+}
+
+#[test]
+fn the_shift_of_negative_times_in_perfetto_is_noted() {
+    let scratch = Scratch::new();
+    let run =
+        convert(&scratch, r#"[{"ph": "X", "name": "a", "ts": -5, "dur": 2}]"#).complete().says(&["start at -5000 ns"]);
+    assert_eq!(
+        (run.perfetto("ts", "slice"), run.sqlite("SELECT start FROM regions")),
+        (json!([[0]]), json!([[-5000]]))
+    );
+}
+
+#[test]
+fn escapes_are_undone_in_strings_but_not_in_nested_json() {
+    let scratch = Scratch::new();
+    let event =
+        r#"[{"ph": "X", "name": "\u00e9 \"q\" C:\\x", "ts": 1, "dur": 1, "args": {"\u006b": "a\nb", "list": ["\""]}}]"#;
+    assert_eq!(
+        convert(&scratch, event).complete().sqlite("SELECT name, k, list FROM kind_slice"),
+        json!([["é \"q\" C:\\x", "a\nb", r#"["\""]"#]])
+    );
 }

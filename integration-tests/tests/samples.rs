@@ -205,7 +205,7 @@ fn two_ranks_merge_and_cut() {
     let files = ["chrome-json/rank-0.json.gz", "chrome-json/rank-1.json.gz"];
     let fact = |file: usize, name: &str| expected[files[file]][name].as_i64().unwrap();
     let inputs: [&dyn AsRef<std::path::Path>; 2] = [&samples().join(files[0]), &samples().join(files[1])];
-    let both = scratch.convert("out", "", &inputs).complete();
+    let both = scratch.convert("out", "", &inputs).expect(0).says(&["INCOMPLETE", "no input has the ranks 2-127"]);
     assert_eq!(
         both.kernels(),
         (fact(0, "kernel_count") + fact(1, "kernel_count"), fact(0, "kernel_sum_ns") + fact(1, "kernel_sum_ns"))
@@ -218,7 +218,7 @@ fn two_ranks_merge_and_cut() {
         scratch.convert("out", "--ranks 1", &inputs).complete().kernels(),
         (fact(1, "kernel_count"), fact(1, "kernel_sum_ns"))
     );
-    let step = scratch.convert("out", "--steps 552", &inputs).complete();
+    let step = scratch.convert("out", "--steps 552 --ranks 0,1", &inputs).complete();
     assert_eq!(
         step.sqlite("SELECT name, count(*) FROM regions WHERE name LIKE 'ProfilerStep%' GROUP BY 1"),
         json!([["ProfilerStep#552", 2]])

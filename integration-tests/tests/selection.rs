@@ -49,7 +49,10 @@ fn inputs_merge_on_one_clock_and_no_arrow_crosses_them() {
 #[test]
 fn an_input_with_no_wall_clock_is_moved_to_the_others() {
     let scratch = job();
-    scratch.write("boot.json", r#"[{"ph": "X", "cat": "kernel", "name": "far", "ts": 9000000000, "dur": 1}]"#);
+    scratch.write(
+        "boot.json",
+        r#"[{"ph": "X", "cat": "kernel", "name": "far", "tid": "stream 7", "ts": 9000000000, "dur": 1}]"#,
+    );
     let run =
         scratch.convert("out", "", &[&"boot.json", &"job/0"]).complete().says(&["boot.json has no wall-clock time"]);
     assert_eq!(run.sqlite("SELECT start FROM kernels WHERE name = 'far'"), json!([[0]]));
@@ -123,10 +126,70 @@ fn a_selection_that_can_match_nothing_is_refused_and_leaves_no_output() {
         ("--steps 5..6", 1, "steps 0..2"),
         ("--from 1s", 1, "lasts 2.3 ms"),
         ("--kind gpu.kernal", 1, "did you mean `gpu.kernel`?"),
+        ("--name zzzz", 1, "no event of job passes the selection"),
+        ("--kind marker --name ^k", 1, "loosen or drop one"),
         ("--from 5", 2, "unit"),
         ("--steps 3..1", 2, "backwards"),
     ] {
         scratch.convert("out", options, &[&"job"]).expect(status).says(&[reason]);
     }
     assert!(!scratch.path("out").exists());
+}
+
+#[test]
+fn a_merge_names_the_ranks_that_it_lacks_unless_the_user_chose() {
+    let scratch = Scratch::new();
+    for rank in [0, 2] {
+        scratch
+            .write(&format!("job/{rank}.json"), kineto(1, rank, 0).replace("\"rank\"", "\"world_size\": 6, \"rank\""));
+    }
+    let missing = ["INCOMPLETE", "no input has the ranks 1, 3-5;"];
+    assert_eq!(scratch.convert("out", "", &[&"job"]).expect(0).says(&missing).kernels().0, 2);
+    scratch.convert("out", "", &[&"job/0.json", &"job/2.json"]).expect(0).says(&missing);
+    scratch.convert("one", "", &[&"job/2.json"]).complete();
+    scratch.convert("out", "--kind gpu", &[&"one"]).complete();
+    scratch.write("job/1.json", "");
+    scratch.convert("out", "--ranks 0,2", &[&"job"]).complete();
+}
+
+#[test]
+fn an_empty_trace_or_a_report_with_no_export_is_a_gap_in_its_folder() {
+    let scratch = job();
+    scratch.write("job/stderr.log", "");
+    scratch.convert("out", "", &[&"job"]).complete();
+    scratch.write("job/3.json", "");
+    scratch.write("job/4.nsys-rep", "report");
+    scratch.write("job/5.nsys-rep", "report");
+    rusqlite::Connection::open(scratch.path("job/5.sqlite"))
+        .unwrap()
+        .execute_batch("CREATE TABLE StringIds (id, value)")
+        .unwrap();
+    assert_eq!(
+        scratch.convert("out", "", &[&"job"]).expect(0).sqlite("SELECT reason FROM tracebus_gaps"),
+        json!([
+            ["job/3.json was not read: it is empty"],
+            ["job/4.nsys-rep was not read: export it first, with `nsys export --type sqlite`"]
+        ])
+    );
+}
+
+#[test]
+fn inputs_far_apart_on_the_wall_clock_get_a_note() {
+    let scratch = job();
+    assert!(!scratch.convert("out", "", &[&"job"]).stderr.contains("by the wall clock"));
+    scratch.write("job/later.json", kineto(1, 3, 1_700_007_230_000_000_000));
+    scratch.convert("out", "", &[&"job"]).complete().says(&["later.json lies 2h from the others"]);
+}
+
+#[test]
+fn ranks_survive_our_perfetto_trace() {
+    let scratch = job();
+    let kernels =
+        "SELECT rank, count(*), min(start), count(DISTINCT pid) FROM kernels JOIN tracebus_host USING (nid) GROUP BY 1";
+    for options in ["", "--set exporters.perfetto.native_gpu=true"] {
+        scratch.convert("first", options, &[&"job"]).complete();
+        let run = scratch.convert("out", "--ranks 1", &[&"first/trace.pftrace"]).complete();
+        assert_eq!(run.sqlite(kernels), json!([[1, 30, 1_025_000, 1]]));
+        assert_eq!(run.summary()["kinds"], json!({"marker": 3, "gpu.api": 30, "gpu.kernel": 30}));
+    }
 }

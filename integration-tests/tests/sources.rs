@@ -28,9 +28,11 @@ fn gpu_work_keeps_its_place_and_its_launch_through_every_export() {
     let expected =
         scratch.convert("first", "--set exporters.perfetto.compression=zstd", &[&"in.json"]).complete().sqlite(kernels);
     assert_eq!(expected[1], json!(["k1", 7, 8, "Stream 7", 35_000, 2000, 128, 11_000]));
-    for export in ["first/trace.db", "first/trace.pftrace", "first/csv"] {
+    for export in ["first/trace.db", "first/trace.pftrace"] {
         assert_eq!(scratch.convert("again", "", &[&export]).complete().sqlite(kernels), expected, "{export}");
     }
+    let from_csv = scratch.convert("again", "", &[&"first/csv"]).expect(0);
+    assert_eq!(from_csv.says(&["INCOMPLETE", "marker.csv was not read", "3 dropped"]).sqlite(kernels), expected);
 }
 
 #[test]
@@ -62,7 +64,10 @@ fn a_damaged_perfetto_trace_keeps_what_it_can_and_says_where() {
         let mut damaged = whole.clone();
         (0..3).for_each(|_| damaged[random.usize(200..whole.len())] = random.u8(..));
         scratch.write("damaged", damaged);
-        scratch.convert("out", "", &[&"damaged"]).expect(0);
+        let run = scratch.convert("out", "", &[&"damaged"]);
+        if run.status != 0 {
+            run.expect(1).says(&["no event of damaged could be read", "damaged, byte"]);
+        }
     }
 }
 
@@ -224,4 +229,77 @@ fn an_unknown_format_is_refused_with_the_known_ones() {
     scratch.write("run.nsys-rep", "NVIDIA Tegra Profiler Report");
     scratch.convert("out", "", &[&"run.nsys-rep"]).expect(1).says(&["nsys export"]);
     assert!(!scratch.path("out").exists());
+}
+
+#[test]
+fn csv_rows_that_are_no_events_are_named_by_their_line() {
+    let scratch = Scratch::new();
+    let cut = convert_csv(&scratch, &KERNEL_CSV[..KERNEL_CSV.len() - 3]).expect(0);
+    assert_eq!(cut.says(&["INCOMPLETE", "line 3: the row ends before it starts", "1 dropped"]).kernels(), (1, 250));
+    let total = convert_csv(&scratch, format!("{KERNEL_CSV}Total,,,,,,3000000,3000350\n")).complete();
+    assert_eq!(total.says(&["line 4: a row with no name"]).kernels(), (2, 350));
+    for (text, reason) in [
+        (
+            KERNEL_CSV.replace("1000000", "NaN").replace('\n', "\r\n"),
+            "line 2: Start_Timestamp is \"NaN\", which is not",
+        ),
+        (KERNEL_CSV.replace("Start_Timestamp", "Begin"), "line 1: the header has no column Start_Timestamp"),
+    ] {
+        convert_csv(&scratch, text).expect(1).says(&[reason]);
+    }
+    assert_eq!(convert_csv(&scratch, KERNEL_CSV.replace('\n', "\r")).complete().kernels(), (2, 350));
+}
+
+#[test]
+fn traces_beside_rocprofv3_csv_are_merged_but_no_run_is_read_twice() {
+    let scratch = Scratch::new();
+    scratch.write("in/7_kernel_trace.csv", KERNEL_CSV);
+    scratch.convert("first", "", &[&"in"]).complete();
+    scratch.write("in/torch.json", kineto(1, 0, 0));
+    scratch.write("in/below/torch.json", kineto(1, 1, 0));
+    let copy = |from, to| std::fs::copy(scratch.path(from), scratch.path(to)).unwrap();
+    let kernels = |says: &[&str]| scratch.convert("out", "", &[&"in"]).complete().says(says).kernels();
+    assert_eq!(kernels(&[]), (4, 2350));
+    copy("first/trace.pftrace", "in/7_results.pftrace");
+    assert_eq!(kernels(&["7_results.pftrace was not read as perfetto"]), (4, 2350));
+    copy("first/trace.db", "in/7_results.db");
+    assert_eq!(kernels(&["in was not read as rocprofv3-csv: the same run is read as rocpd"]), (4, 2350));
+    scratch.write("in/8_kernel_trace.csv", KERNEL_CSV);
+    assert_eq!(kernels(&["7_results.db was not read as rocpd"]), (6, 2700));
+    scratch.write("in/8_pc_sampling_host_trap.csv", "Sample_Timestamp,Instruction\n5,s_endpgm\n");
+    scratch.convert("out", "", &[&"in"]).expect(0).says(&["INCOMPLETE", "PC samples", "1 dropped"]);
+}
+
+#[test]
+fn our_csv_keeps_its_gaps() {
+    let scratch = Scratch::new();
+    scratch.write("k.csv", &KERNEL_CSV[..KERNEL_CSV.len() - 3]);
+    scratch.convert("first", "", &[&"k.csv"]).expect(0);
+    for export in ["first/csv", "first/csv/kernel_trace.csv"] {
+        let run =
+            scratch.convert("again", "", &[&export]).expect(0).says(&["INCOMPLETE", "k.csv, line 3", "1 dropped"]);
+        assert_eq!(run.kernels(), (1, 250));
+    }
+}
+
+#[test]
+fn an_error_of_nsight_systems_is_a_gap_and_a_routine_warning_is_not() {
+    let scratch = Scratch::new();
+    let database = rusqlite::Connection::open(scratch.path("in")).unwrap();
+    let sql = "CREATE TABLE StringIds (id, value); CREATE TABLE OSRT_API (start, end); INSERT INTO OSRT_API VALUES (1, 2);
+        CREATE TABLE DIAGNOSTIC_EVENT (severity, text); INSERT INTO DIAGNOSTIC_EVENT VALUES (2, 'Not all might have been collected')";
+    database.execute_batch(sql).unwrap();
+    scratch.convert("out", "", &[&"in"]).complete().says(&["Not all might"]);
+    database.execute_batch("INSERT INTO DIAGNOSTIC_EVENT VALUES (3, 'buffer overflow')").unwrap();
+    assert_eq!(
+        scratch.convert("out", "", &[&"in"]).expect(0).sqlite("SELECT reason FROM tracebus_gaps"),
+        json!([["in: Nsight Systems: buffer overflow"]])
+    );
+}
+
+#[test]
+fn pc_samples_in_rocprofv3_json_are_a_gap_with_no_false_advice() {
+    let scratch = Scratch::new();
+    scratch.write("in", r#"{"rocprofiler-sdk-tool": [{"buffer_records": {"pc_sample_host_trap": [{"a": 1}]}}]}"#);
+    scratch.convert("out", "", &[&"in"]).expect(1).says(&["PC samples, which tracebus reads in no format"]);
 }
