@@ -39,7 +39,7 @@ fn holds_of_one_mutex_never_overlap() {
     let scratch = Scratch::new();
     let run =
         scratch.record("--profile locks --format sqlite", &[&workload("locks"), "shared", "4", "20000"]).complete();
-    // The processor may read its clock a few dozen cycles out of order.
+    // The clocks of two processors may differ a little.
     let overlaps = "SELECT count(*) FROM (SELECT start, lag(\"end\") OVER (ORDER BY start) AS last FROM kind_lock_held) WHERE start < last - 1000";
     assert_eq!(run.sqlite(overlaps), json!([[0]]));
 }

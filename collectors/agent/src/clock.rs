@@ -8,6 +8,16 @@ pub enum Clock {
     Boottime,
 }
 
+/// Keeps the next reading of a clock from running ahead of the instructions before it.
+#[inline(always)]
+pub fn settle() {
+    // SAFETY: every x86-64 processor has this instruction.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_lfence()
+    };
+}
+
 impl Clock {
     #[inline(always)]
     pub fn ticks(self) -> u64 {

@@ -127,6 +127,10 @@ impl Call {
 
     #[inline(always)]
     fn end(self, result: c_int, flags: u32) -> c_int {
+        if flags & ACQUIRED != 0 {
+            // Or the hold could seem to begin before the last one ended.
+            crate::clock::settle();
+        }
         let body = [self.mutex as u64, self.start_ticks, self.clock.ticks()];
         // A release also completes a `lock.held` event.
         let events = 1 + u64::from(flags & RELEASED != 0);

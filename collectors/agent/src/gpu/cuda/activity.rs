@@ -14,9 +14,9 @@ use crate::gpu::{Entry, guarded, intern, report_problem, write};
 use crate::protocol::gpu::{Kernel, Runtime, Task, Work};
 
 /// CUPTI hands back a buffer only when all the work in it has ended, which on a busy device means when it is
-/// full. So each is sized for this much time, at the pace of the last one.
+/// full. So each is sized for this much work, at the pace of the last one. Small ones cost more for each launch.
 const BUFFER_NS: u64 = 40_000_000;
-const BUFFER_BYTES: [usize; 2] = [1 << 10, 32 << 10];
+const BUFFER_BYTES: [usize; 2] = [1 << 10, 256 << 10];
 
 static NEXT_BUFFER_BYTES: AtomicUsize = AtomicUsize::new(BUFFER_BYTES[0]);
 /// Direct launches whose kernels have not been collected.
@@ -65,24 +65,29 @@ unsafe extern "C" fn lend_buffer(buffer: *mut *mut u8, size: *mut usize, max_rec
     });
 }
 
-unsafe extern "C" fn take_buffer(context: *mut c_void, stream: u32, buffer: *mut u8, _: usize, valid_bytes: usize) {
+unsafe extern "C" fn take_buffer(context: *mut c_void, stream: u32, buffer: *mut u8, size: usize, valid_bytes: usize) {
     let Some(api) = SESSION.get().map(|session| &session.api).filter(|_| !buffer.is_null()) else { return };
     // SAFETY: the buffer is one that `lend_buffer` gave out, and CUPTI finds the records in it.
     guarded(|| unsafe {
-        let (mut record, mut dropped, mut span_ns) = (null_mut(), 0, [u64::MAX, 0]);
+        let (mut record, mut dropped, mut busy_ns, mut direct) = (null_mut(), 0, 0, 0);
         while (api.cuptiActivityGetNextRecord)(buffer, valid_bytes, &mut record) == cupti::SUCCESS {
             let work = match *record {
-                cupti::KIND_CONCURRENT_KERNEL => kernel(&record.cast::<KernelRecord>().read_unaligned()),
+                cupti::KIND_CONCURRENT_KERNEL => {
+                    let record = record.cast::<KernelRecord>().read_unaligned();
+                    direct += u64::from(record.graph == 0);
+                    kernel(&record)
+                }
                 cupti::KIND_COPY | cupti::KIND_PEER_COPY | cupti::KIND_MEMSET => {
                     transfer(&record.cast::<TransferRecord>().read_unaligned())
                 }
                 _ => continue,
             };
-            span_ns = [span_ns[0].min(work.start_ns), span_ns[1].max(work.end_ns)];
+            busy_ns += work.end_ns.saturating_sub(work.start_ns);
             write(work.encode());
         }
-        if let Some(span_ns @ 1..) = span_ns[1].checked_sub(span_ns[0]) {
-            let paced = (valid_bytes as u64 * BUFFER_NS / span_ns) as usize;
+        RUNNING.fetch_sub(direct, Relaxed);
+        if let Some(paced) = (valid_bytes as u64 * BUFFER_NS).checked_div(busy_ns) {
+            let paced = (paced as usize).min(2 * size);
             NEXT_BUFFER_BYTES.store(paced.clamp(BUFFER_BYTES[0], BUFFER_BYTES[1]) & !7, Relaxed);
         }
         if (api.cuptiActivityGetNumDroppedRecords)(context, stream, &mut dropped) == cupti::SUCCESS && dropped > 0 {
@@ -101,7 +106,6 @@ fn work(name: &[u8], [device, queue]: [u32; 2], correlation: u32, [start_ns, end
 }
 
 unsafe fn kernel(record: &KernelRecord) -> Work {
-    RUNNING.fetch_sub(u64::from(record.graph == 0), Relaxed);
     let task = Task::Kernel(Kernel {
         grid: [0, 1, 2].map(|axis| u64::from(record.blocks[axis]) * u64::from(record.block[axis])),
         workgroup: record.block,
