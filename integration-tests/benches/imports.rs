@@ -124,6 +124,11 @@ pub fn sources(bench: &mut Bench) {
     let (nsys, exported) = (repeat_nsys(bench, 7), bench.path("exported"));
     output_of(bench.tracebus("convert", "--format perfetto,sqlite,csv").arg(&nsys));
     std::fs::rename(bench.path("out"), &exported).unwrap();
+    // Only the files that rocprofv3 writes too.
+    std::fs::create_dir(exported.join("rocprofv3")).unwrap();
+    for file in ["kernel_trace.csv", "memory_copy_trace.csv", "hip_api_trace.csv"] {
+        std::fs::rename(exported.join("csv").join(file), exported.join("rocprofv3").join(file)).unwrap();
+    }
     for (source, small, large) in [
         (
             "chrome-json",
@@ -132,7 +137,7 @@ pub fn sources(bench: &mut Bench) {
         ),
         ("nsys", "nsys/nsys2025_power_iteration.sqlite", nsys),
         ("rocpd", "rocpd/gfx1250_results.db", exported.join("trace.db")),
-        ("rocprofv3-csv", "rocprofv3-csv/flydsl-flash-attn", exported.join("csv")),
+        ("rocprofv3-csv", "rocprofv3-csv/flydsl-flash-attn", exported.join("rocprofv3")),
         ("rocprofv3-json", "rocprofv3-json/908_results.json.gz", repeat_rocprof(bench, 10)),
         ("perfetto", "perfetto/hipcourse-rocprofv3/output_results.pftrace", exported.join("trace.pftrace")),
     ] {
