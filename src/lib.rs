@@ -9,6 +9,7 @@ mod commands;
 mod input;
 mod loaded;
 mod output;
+mod procfs;
 mod profile;
 mod recorder;
 mod registry;

@@ -1,5 +1,7 @@
 //! The `locks` collector.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -47,7 +49,7 @@ impl CollectorConfig for Settings {
             functions: FUNCTION_NAMES.map(|name| sink.name(name)),
             mutex_held: sink.name("mutex held"),
         };
-        Ok(Box::new(Locks { vocabulary, threads: HashMap::default(), broken_holds: 0 }))
+        Ok(Box::new(Locks { vocabulary, threads: HashMap::default(), broken_holds: 0, handovers: HashMap::default() }))
     }
 }
 
@@ -63,6 +65,18 @@ struct Locks {
     threads: HashMap<TrackId, Thread>,
     /// Holds whose end is known but whose start was dropped.
     broken_holds: u64,
+    /// By process.
+    handovers: HashMap<TrackId, Handovers>,
+}
+
+/// Programs use a mutex as a semaphore, and unlock it on another thread. The two threads' records come in no
+/// order, so such holds are joined to their ends when the process is over.
+#[derive(Default)]
+struct Handovers {
+    /// Holds that their own thread never ended: its track of holds, the lock, and the start and latest end.
+    holds: Vec<(TrackId, u64, [i64; 2])>,
+    /// The lock and time of each release that ended no hold of its thread.
+    releases: BTreeSet<(u64, i64)>,
 }
 
 /// A call that has not returned yet.
@@ -96,11 +110,11 @@ impl Thread {
         }
     }
 
+    /// Returns an earlier hold that this thread can no longer end, if that leaves one.
     #[inline]
-    fn acquire(&mut self, lock: u64, time_ns: i64) {
-        if let Some((older, start_ns)) = self.newest_hold.replace((lock, time_ns)) {
-            self.older_holds.insert(older, start_ns);
-        }
+    fn acquire(&mut self, lock: u64, time_ns: i64) -> Option<(u64, i64)> {
+        let (older, start_ns) = self.newest_hold.replace((lock, time_ns))?;
+        if older == lock { Some((older, start_ns)) } else { Some((older, self.older_holds.insert(older, start_ns)?)) }
     }
 
     /// When the hold began.
@@ -110,11 +124,8 @@ impl Thread {
     }
 
     #[inline(always)]
-    fn emit_hold(&mut self, words: &Vocabulary, lock: u64, times_ns: [i64; 2], unfinished: bool, sink: &mut Sink) {
-        let parent = self.track;
-        let track = *self.holds_track.get_or_insert_with(|| sink.track(Track::new(parent, "locks held", Role::Group)));
-        let event = Event::span(track, words.mutex_held, times_ns[0], times_ns[1]).unfinished(unfinished);
-        sink.emit(words.held, event, &[Value::Address(lock)]);
+    fn holds_track(&mut self, sink: &mut Sink) -> TrackId {
+        *self.holds_track.get_or_insert_with(|| sink.track(Track::new(self.track, "locks held", Role::Group)))
     }
 
     fn abandon_blocked(&mut self, words: &Vocabulary, time_ns: i64, sink: &mut Sink) {
@@ -122,6 +133,14 @@ impl Thread {
             let event = Event::span(self.track, call.name, call.start_ns, time_ns).unfinished(true);
             sink.emit(words.call, event, &[Value::Address(call.lock), flag(call.contended), Value::Absent]);
         }
+    }
+}
+
+impl Vocabulary {
+    #[inline(always)]
+    fn emit_hold(&self, track: TrackId, lock: u64, times_ns: [i64; 2], unfinished: bool, sink: &mut Sink) {
+        let event = Event::span(track, self.mutex_held, times_ns[0], times_ns[1]).unfinished(unfinished);
+        sink.emit(self.held, event, &[Value::Address(lock)]);
     }
 }
 
@@ -152,8 +171,11 @@ impl Collector for Locks {
             }
             if flags & RELEASED != 0 {
                 match thread.release(lock) {
-                    Some(since_ns) => thread.emit_hold(vocabulary, lock, [since_ns, start_ns], false, sink),
-                    None => self.broken_holds += u64::from(thread.skipped),
+                    Some(since_ns) => {
+                        vocabulary.emit_hold(thread.holds_track(sink), lock, [since_ns, start_ns], false, sink)
+                    }
+                    None if thread.skipped => self.broken_holds += 1,
+                    None => _ = self.handovers.entry(stream.process).or_default().releases.insert((lock, start_ns)),
                 }
             }
             let contended = flags & CONTENDED != 0;
@@ -162,8 +184,11 @@ impl Collector for Locks {
                 let result = if flags & RESULT == 0 { Value::Absent } else { Value::Int((flags & RESULT).into()) };
                 let event = Event::span(stream.thread, name, start_ns, end_ns);
                 sink.emit(vocabulary.call, event, &[Value::Address(lock), flag(contended), result]);
-                if flags & ACQUIRED != 0 {
-                    thread.acquire(lock, end_ns);
+                if flags & ACQUIRED != 0
+                    && let Some((left, since_ns)) = thread.acquire(lock, end_ns)
+                {
+                    let hold = (thread.holds_track(sink), left, [since_ns, end_ns]);
+                    self.handovers.entry(stream.process).or_default().holds.push(hold);
                 }
             } else if flags & UNTRACED == 0 {
                 thread.blocked = Some(Blocked { name, lock, start_ns, contended });
@@ -180,8 +205,19 @@ impl Collector for Locks {
         } else if let Some(mut thread) = self.threads.remove(&track) {
             thread.abandon_blocked(&self.vocabulary, time_ns, sink);
             let holds = std::mem::take(&mut thread.older_holds).into_iter().chain(thread.newest_hold);
+            let process = sink.catalog().process_of(track).map_or(track, |(process, _)| process);
             for (lock, since_ns) in holds {
-                thread.emit_hold(&self.vocabulary, lock, [since_ns, time_ns], true, sink);
+                self.handovers.entry(process).or_default().holds.push((
+                    thread.holds_track(sink),
+                    lock,
+                    [since_ns, time_ns],
+                ));
+            }
+        }
+        if let Some(Handovers { holds, releases }) = self.handovers.remove(&track) {
+            for (track, lock, [since_ns, latest_ns]) in holds {
+                let end_ns = releases.range((lock, since_ns)..=(lock, latest_ns.max(since_ns))).next().map(|it| it.1);
+                self.vocabulary.emit_hold(track, lock, [since_ns, end_ns.unwrap_or(latest_ns)], end_ns.is_none(), sink);
             }
         }
         Ok(())

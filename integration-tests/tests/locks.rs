@@ -84,7 +84,7 @@ fn locks_in_constructors_and_thread_key_destructors_are_recorded() {
 }
 
 #[test]
-fn there_is_no_limit_on_threads() {
+fn thousands_of_threads_are_all_recorded() {
     let scratch = Scratch::new();
     for (scenario, count) in [("brief", 50_000), ("crowd", 1000)] {
         let run = record(&scratch, "locks", &[scenario, &count.to_string()]).complete();
@@ -131,4 +131,13 @@ fn programs_run_under_a_preloaded_allocator() {
             json!([[8000]])
         );
     }
+}
+
+#[test]
+fn a_hold_that_another_thread_ends_lasts_until_that_unlock() {
+    let scratch = Scratch::new();
+    let run = scratch.record("--profile locks --format sqlite", &[&workload("scenarios"), "handover", "3"]).complete();
+    let joined = "SELECT count(*), sum(h.unfinished) FROM kind_lock_held h JOIN kind_lock_call c \
+        ON c.start = h.\"end\" AND c.tid != h.tid AND c.name = 'pthread_mutex_unlock'";
+    assert_eq!(run.sqlite(joined), json!([[3, 0]]));
 }

@@ -149,7 +149,7 @@ fn plugins_follow_the_windows_without_knowing_of_them() {
 #[test]
 fn a_window_that_never_opens_is_no_success() {
     let scratch = Scratch::new();
-    record(&scratch, &options("range=stpe"), "step").expect(0).says(&["INCOMPLETE", "ranges named `stpe`"]);
+    record(&scratch, &options("range=stpe"), "step").expect(0).says(&["INCOMPLETE", "a range named `stpe`"]);
     record(&scratch, &options("delay=1h"), "step").expect(0).says(&["INCOMPLETE", "capture.delay"]);
 }
 
@@ -157,7 +157,8 @@ fn a_window_that_never_opens_is_no_success() {
 fn settings_that_would_do_nothing_are_refused() {
     let scratch = Scratch::new();
     for (settings, advice) in [
-        ("delay=soon", "500ms"),
+        ("delay=5", "500ms"),
+        ("keep_size=2MiB", "capture.keep"),
         ("skip=3", "capture.range"),
         ("repeat=2", "capture.duration"),
         ("start=api delay=1s", "no effect"),
@@ -214,4 +215,28 @@ fn a_flight_recorder_that_is_too_small_says_so() {
         .says(&["INCOMPLETE", "keep_size"]);
     assert!(std::fs::metadata(run.folder.join("capture.tbus")).unwrap().len() < 1_100_000);
     assert!((1..4_000_000).contains(&count(&run, "lock.call")));
+}
+
+#[test]
+fn a_window_ends_with_the_process_that_held_it() {
+    let (scratch, program) = (Scratch::new(), workload("steps"));
+    let script = format!("{program} resume step; sleep 0.5; {program} step step resume step");
+    let run = scratch.record(&options("start=api"), &["sh", "-c", &script]).complete();
+    assert_eq!((steps(&run), count(&run, "tracebus.window")), (json!([0, 2]), 2));
+}
+
+#[test]
+fn windows_that_the_flight_recorder_has_let_go_are_a_gap() {
+    let script = format!("step {LONG_AGO}");
+    record(&Scratch::new(), &options("keep=100ms range=step"), &script).expect(0).says(&["INCOMPLETE", "capture.keep"]);
+}
+
+#[test]
+fn force_does_not_replace_a_recording_that_is_still_running() {
+    let scratch = Scratch::new();
+    let mut live = Live::start(&scratch, OPTIONS);
+    scratch.record("", &["true"]).expect(125).says(&["still writing"]);
+    scratch.run("convert out -o out --force", &[]).expect(1).says(&["still writing"]);
+    live.run("step");
+    assert_eq!(steps(&live.finish().complete()), json!([0]));
 }

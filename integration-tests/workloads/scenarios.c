@@ -179,6 +179,8 @@ static void *trickle(void *count) {
     return NULL;
 }
 
+static void *unlock_for_another(void *unused) { return unlock_shared(unused), NULL; }
+
 // 1000 pairs, a line of output, and after a line of input COUNT more pairs and another line.
 static void pause_between(long count) {
     pairs(1000);
@@ -202,6 +204,8 @@ int main(int argc, char **argv) {
     if (!strcmp(name, "pause")) pause_between(count);
     if (!strcmp(name, "brief"))
         for (long i = 0; i < count; i++) pthread_join(start(do_pairs, 1), NULL);
+    if (!strcmp(name, "handover"))
+        for (long i = 0; i < count; i++) pthread_mutex_lock(&mutex), pthread_join(start(unlock_for_another, 0), NULL);
     if (!strcmp(name, "flood")) {
         pthread_t slow = start(trickle, 100);
         pairs(count), pthread_join(slow, NULL);

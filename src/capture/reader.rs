@@ -139,7 +139,7 @@ impl<R: Read> Reader<'_, R> {
     fn read_stored(&mut self, at: usize, bytes: usize) -> Result<()> {
         self.stored.resize(at + bytes, 0);
         self.file.read_exact(&mut self.stored[at..]).map_err(|error| match error.kind() {
-            ErrorKind::UnexpectedEof => anyhow!("the recorder did not finish it"),
+            ErrorKind::UnexpectedEof => anyhow!("the recorder did not finish it: it was killed, or is still running"),
             _ => error.into(),
         })
     }

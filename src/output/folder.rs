@@ -9,10 +9,12 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use tracebus_plugin_api::Summary;
 
-use crate::capture;
+use crate::{capture, procfs};
 
 const SUMMARY: &str = "summary.json";
 const STAGING: &str = ".tracebus-unfinished";
+/// Names the process that is writing. File locks would do, but cluster file systems often lack them.
+const OWNER: &str = "owner";
 const SCRATCH: &str = "scratch";
 /// In plain sight, since it is what a killed recorder leaves.
 const UNFINISHED_CAPTURE: &str = "capture.tbus.partial";
@@ -65,6 +67,15 @@ impl Folder {
         if path != wanted {
             made = vec![path.clone()];
         }
+        let owner = fs::read_to_string(path.join(STAGING).join(OWNER)).unwrap_or_default();
+        if let Some(pid) = owner.split(' ').next().and_then(|pid| pid.parse().ok()) {
+            let in_use = procfs::identity(pid).is_some_and(|running| running == owner);
+            ensure!(
+                !in_use,
+                "tracebus (pid {pid}) is still writing to {}; choose another folder with -o",
+                path.display()
+            );
+        }
         let earlier = earlier_files(&path)?;
         let taken =
             || format!("{} holds an earlier run; add --force to replace it, or choose another folder", path.display());
@@ -77,7 +88,9 @@ impl Folder {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!(taken()),
             result => result.with_context(cannot)?,
         }
-        Ok(Folder { path, made, earlier })
+        let (folder, owner) = (Folder { path, made, earlier }, procfs::identity(std::process::id() as i32));
+        fs::write(folder.path.join(STAGING).join(OWNER), owner.unwrap_or_default()).with_context(cannot)?;
+        Ok(folder)
     }
 
     pub fn path(&self) -> &Path {

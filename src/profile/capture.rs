@@ -3,6 +3,7 @@
 use bytesize::ByteSize;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -71,16 +72,17 @@ pub enum Start {
 
 /// A length of time with its unit.
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
-#[schemars(inline)]
+#[serde(try_from = "Json")]
+#[schemars(inline, !try_from, with = "String")]
 pub struct Time {
     pub ns: i64,
 }
 
-impl TryFrom<String> for Time {
+impl TryFrom<Json> for Time {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(value: Json) -> Result<Self, String> {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let time =
             humantime::parse_duration(&text).map_err(|error| format!("{error}; write a time as in \"500ms\""))?;
         // Longer than any run, and safe to add to a time.
@@ -109,11 +111,15 @@ impl Capture {
                 ["buffer", "the buffer is out of range", "use 32 KiB to 1 GiB"],
             ),
             (self.keep_size < ByteSize::mib(1), ["keep_size", "this is too small", "use at least 1 MiB"]),
+            (
+                self.keep.is_none() && self.keep_size != Capture::default().keep_size,
+                ["keep_size", UNUSED, "set capture.keep too"],
+            ),
             (self.duration == zero, ["duration", "no window could hold anything", "use a longer time"]),
             (self.keep == zero, ["keep", "no dump could hold anything", "use a longer time"]),
             (
-                self.range.as_ref().is_some_and(|name| name.len() > 4096 || name.contains('\0')),
-                ["range", "no range can have this name", "use at most 4096 bytes, and no NUL"],
+                self.range.as_ref().is_some_and(|name| !(1..=4096).contains(&name.len()) || name.contains('\0')),
+                ["range", "no range can have this name", "use 1 to 4096 bytes, and no NUL"],
             ),
             (
                 self.start != Start::Now && self.range.is_some(),

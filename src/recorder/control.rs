@@ -30,7 +30,10 @@ pub enum Order {
 
 /// Returns once the order has been carried out. `link` leads to the socket.
 pub fn send(link: &Path, order: Order) -> Result<()> {
-    let connected = std::fs::read_link(link).and_then(UnixStream::connect);
+    let connect = || std::fs::read_link(link).and_then(UnixStream::connect);
+    // A script may give its first order while the recorder is still starting.
+    let early = (0..100).find_map(|_| connect().inspect_err(|_| std::thread::sleep(Duration::from_millis(20))).ok());
+    let connected = early.map_or_else(connect, Ok);
     let mut stream = connected.context("no recording of this user is running in it on this machine")?;
     let mut reply = String::new();
     stream.write_all(&[order as u8])?;

@@ -18,6 +18,8 @@ pub struct Dumps {
     /// Whether the user or a slow range has had a dump.
     served: bool,
     overflowed: bool,
+    /// Whether any dump has touched a window.
+    met_window: bool,
 }
 
 struct Watched {
@@ -26,12 +28,21 @@ struct Watched {
     awaits_limit: bool,
 }
 
+const END: &str = "dump: end";
 const SLOW: &str = "dump: slow range";
 
 impl Dumps {
     pub fn new(capture: &Capture) -> Self {
         let (keep_ns, limit_ns) = (capture.keep.map(|it| it.ns), capture.dump_longer_than.map_or(i64::MAX, |it| it.ns));
-        Dumps { keep_ns, limit_ns, ranges: HashMap::default(), due: None, served: false, overflowed: false }
+        Dumps {
+            keep_ns,
+            limit_ns,
+            ranges: HashMap::default(),
+            due: None,
+            served: false,
+            overflowed: false,
+            met_window: false,
+        }
     }
 
     /// False if this is no flight recorder.
@@ -56,7 +67,7 @@ impl Dumps {
 
     /// A run that ends well, and has had the dumps it asked for, needs no other.
     pub fn run_ended(&mut self, status: Option<u8>) {
-        self.due = self.due.or((status != Some(0) || !self.served).then_some("dump: end"));
+        self.due = self.due.or((status != Some(0) || !self.served).then_some(END));
     }
 
     /// `read_until_ns` is a time before which all records have been read.
@@ -69,6 +80,10 @@ impl Dumps {
         let launched_ns = sink.catalog().tracks().find_map(|(_, track)| track.start_ns).unwrap_or(0);
         let span_ns = [(read_until_ns - keep_ns).max(launched_ns), now_ns()];
         windows.show(reason, span_ns, sink);
+        self.met_window |= sink.windows_mut().open.touches(span_ns[0], span_ns[1]);
+        if reason == END && !self.met_window && !sink.windows_mut().open.is_empty() {
+            sink.gap("every window was older than capture.keep at each dump; raise that, or remove it", 0, None);
+        }
         sink.note(format!("the flight recorder kept the {} before each dump", text::duration(keep_ns as u64)));
         sink.flush();
         let lost_until_ns = capture.dump(span_ns);

@@ -192,6 +192,7 @@ impl Image {
         self.drain(buffer, context);
         let header = self.mapping.region.header();
         let orderly = replaced || (end_ns.is_some() && header.exiting.load(Relaxed) != 0);
+        context.windows.release_for(header.holds.load(Relaxed), &context.timebase);
         let notice = |orderly| if orderly { Notice::Exited } else { Notice::Cut };
         context.dumps.process_ended(self.process, !orderly && end_ns.is_some());
         let end_ns = end_ns.unwrap_or_else(now_ns);

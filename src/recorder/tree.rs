@@ -7,12 +7,12 @@ use indexmap::IndexMap;
 use tracebus_agent::protocol::{CHUNK_WORDS, News};
 use tracebus_plugin_api::{Role, Track, TrackId};
 
+use super::Context;
 use super::clock::now_ns;
 use super::image::Image;
 use super::inbox::{Inbox, Letter};
-use super::{Context, procfs};
 use crate::sys::Mapping;
-use crate::text;
+use crate::{procfs, text};
 
 /// A process that is not our child is polled for its end: often while young, and at least this often.
 const MAX_CHECK_PERIOD_NS: i64 = 50_000_000;

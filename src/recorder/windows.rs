@@ -24,6 +24,8 @@ pub struct Windows {
     host: TrackId,
     track: Option<TrackId>,
     edges_read: u32,
+    /// A time before any edge that has not been read.
+    read_ns: i64,
     /// The window that the recorder holds.
     hold: Option<Hold>,
     timed_windows: u64,
@@ -52,6 +54,7 @@ impl Windows {
             host: launch.host,
             track: None,
             edges_read: 0,
+            read_ns: now_ns(),
             hold: None,
             timed_windows: 0,
             open_at_ns: capture.is_timed().then(|| now_ns() + capture.delay.map_or(0, |delay| delay.ns)),
@@ -76,6 +79,14 @@ impl Windows {
         self.gate.shut(time.source);
     }
 
+    /// Gives up what a process still held at its end: a window in the high half, and a count in the low.
+    pub fn release_for(&mut self, holds: u64, time: &Timebase) {
+        let hold = Hold((holds >> 32) as u32);
+        (0..holds as u32)
+            .take_while(|_| self.gate.edges() == hold.0)
+            .for_each(|_| self.gate.release(hold, time.source));
+    }
+
     /// How long the recorder may sleep.
     pub fn patience_ms(&self) -> u8 {
         let due_ns = self.open_at_ns.into_iter().chain(self.shut_at_ns).min().unwrap_or(i64::MAX);
@@ -95,11 +106,12 @@ impl Windows {
 
     /// Brings the clock and the sink's windows up to now. Call this after seeing records, and before reading them.
     pub fn catch_up(&mut self, time: &mut Timebase, sink: &mut Sink) {
-        let edges = self.gate.edges();
+        let (before_ns, edges) = (std::mem::replace(&mut self.read_ns, now_ns()), self.gate.edges());
         time.update();
         let first = if edges.wrapping_sub(self.edges_read) > EDGES / 2 {
-            // The log may have been overwritten, so all these windows count as one.
-            sink.windows_mut().open.open(now_ns() - 1_000_000_000);
+            // The log may have been overwritten.
+            sink.note("some windows came so fast that they count as one, with what lay between them");
+            sink.windows_mut().open.open(before_ns);
             (self.edges_read..edges - 1).for_each(|edge| _ = self.gate.take_edge(edge));
             edges - 1
         } else {
@@ -148,6 +160,7 @@ impl Windows {
     pub fn finish(&mut self, sink: &mut Sink) {
         if sink.windows_mut().open.is_empty() {
             let cause = match (self.capture.window_range(), self.capture.start) {
+                (Some(range), _) if self.capture.skip == 0 => format!("no process began a range named `{range}`"),
                 (Some(range), _) => format!("no process began more than {} ranges named `{range}`", self.capture.skip),
                 (None, Start::Api) => "the program never called cudaProfilerStart or roctxProfilerResume".to_owned(),
                 (None, Start::Manual) => "`tracebus control DIR start` was never run".to_owned(),

@@ -10,7 +10,7 @@ use crate::config::{self, Config, Trigger};
 use crate::gpu;
 use crate::protocol::gate::{Hold, control};
 use crate::protocol::{Head, channel};
-use crate::transport::Thread;
+use crate::transport::{Link, Thread};
 
 /// The tids of paused threads; 0 is a free place.
 static PAUSED_THREADS: [AtomicU32; 1024] = [const { AtomicU32::new(0) }; 1024];
@@ -40,15 +40,27 @@ fn tell(config: &Config, op: u8, subject: u64) {
 /// Unlike a window that is opened from outside, this one must have the very next launch.
 fn open(config: &Config) -> Hold {
     let hold = config.gate.hold(config.clock);
+    if let Some(link) = Thread::current().connect() {
+        let more = |holds: u64| Some(if (holds >> 32) as u32 == hold.0 { holds } else { u64::from(hold.0) << 32 } + 1);
+        _ = link.region.header().holds.fetch_update(Relaxed, Relaxed, more);
+    }
     gpu::follow_gate();
     hold
+}
+
+/// A forked child may leave a range of its parent's, whose hold is not its own.
+fn release(config: &Config, hold: Hold) {
+    let fewer = |holds: u64| ((holds >> 32) as u32 == hold.0 && holds as u32 > 0).then(|| holds - 1);
+    if Link::existing().is_some_and(|link| link.region.header().holds.fetch_update(Relaxed, Relaxed, fewer).is_ok()) {
+        config.gate.release(hold, config.clock);
+    }
 }
 
 /// `cudaProfilerStart` and `cudaProfilerStop`. They count only if the profile waits for them.
 pub fn set_by_api(on: bool) {
     let Some(config) = config::get().filter(|config| config.trigger == Trigger::Api) else { return };
     let before = API_HOLD.swap(if on { open(config).0 } else { 0 }, Relaxed);
-    config.gate.release(Hold(before), config.clock);
+    release(config, Hold(before));
 }
 
 /// `roctxProfilerPause` and `roctxProfilerResume`, for one thread or, with 0, for the process. False if too
@@ -99,6 +111,6 @@ pub fn range_began(config: &Config) -> u32 {
 pub fn range_ended(config: &Config, token: u32) {
     match config.trigger {
         Trigger::SlowRange => tell(config, control::RANGE_ENDED, token.into()),
-        _ => config.gate.release(Hold(token), config.clock),
+        _ => release(config, Hold(token)),
     }
 }

@@ -153,8 +153,7 @@ impl Call {
 
     #[inline(always)]
     fn release(self) -> u32 {
-        self.thread.locks.forget(self.mutex);
-        RELEASED
+        if self.thread.locks.forget(self.mutex) || mode() == LockMode::All { RELEASED } else { 0 }
     }
 }
 

@@ -67,6 +67,8 @@ pub struct Header {
     pub lost_programs: AtomicU64,
     /// Not 0 once the process has called `exit` or `_exit`.
     pub exiting: AtomicU64,
+    /// The window that it holds in the high half, and how often in the low. The recorder releases what is left.
+    pub holds: AtomicU64,
     /// For CUDA and for ROCm, one of [`following`](super::gate::following); 0 if it is not in use.
     pub following: [AtomicU64; 2],
     /// Events dropped, by channel.

@@ -6,6 +6,7 @@ struct Status {
     name: String,
     parent: i32,
     running: bool,
+    start_ticks: u64,
 }
 
 fn status(pid: i32) -> Option<Status> {
@@ -16,7 +17,17 @@ fn status(pid: i32) -> Option<Status> {
     let fields: Vec<_> = rest.split(' ').collect();
     // A process whose first thread has exited shows as a zombie while its other threads run.
     let running = !matches!(*fields.first()?, "Z" | "X") || fields.get(17)?.parse::<u32>().ok()? > 1;
-    Some(Status { name: name.to_owned(), parent: fields.get(1)?.parse().ok()?, running })
+    Some(Status {
+        name: name.to_owned(),
+        parent: fields.get(1)?.parse().ok()?,
+        running,
+        start_ticks: fields.get(19)?.parse().ok()?,
+    })
+}
+
+/// The pid and start time of a running process, which no later one shares.
+pub fn identity(pid: i32) -> Option<String> {
+    status(pid).filter(|status| status.running).map(|status| format!("{pid} {}", status.start_ticks))
 }
 
 pub fn is_running(pid: i32) -> bool {
