@@ -169,7 +169,8 @@ impl Sink {
     }
 
     /// Writes a whole batch, whose ids must all come from this sink.
-    pub fn emit_batch(&mut self, batch: Batch) {
+    pub fn emit_batch(&mut self, mut batch: Batch) {
+        self.keep_wanted(&mut batch);
         self.send_batch(Cow::Owned(batch));
     }
 
@@ -225,19 +226,23 @@ impl Sink {
     fn flush_kind(&mut self, kind: KindId) {
         let empty = Batch::new(kind, self.catalog.kind(kind));
         let mut batch = std::mem::replace(&mut self.batches[kind.index()], empty);
+        self.keep_wanted(&mut batch);
         self.send_batch(Cow::Borrowed(&batch));
         batch.clear();
         self.batches[kind.index()] = batch;
     }
 
-    fn send_batch(&mut self, mut batch: Cow<Batch>) {
+    fn keep_wanted(&self, batch: &mut Batch) {
         if !self.windows.is_everything() && !self.beyond_windows.contains(&batch.kind) {
             let kind = self.catalog.kind(batch.kind);
-            batch.to_mut().retain(kind, |row| {
+            batch.retain(kind, |row| {
                 let event = row.event();
                 !event.timed || self.wants(event.track, event.start_ns, event.end_ns())
             });
         }
+    }
+
+    fn send_batch(&mut self, batch: Cow<Batch>) {
         if !batch.is_empty() {
             self.flush_definitions();
             let message = Message::Batch(batch);

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use tracebus_plugin_api::{Sink, TrackId};
 
 use super::clock::now_ns;
-use super::windows::Windows;
+use super::windows::{Windows, launch_ns};
 use crate::capture::Remote;
 use crate::profile::Capture;
 use crate::text;
@@ -77,7 +77,7 @@ impl Dumps {
             self.request(SLOW);
         }
         let Some((reason, keep_ns)) = self.due.take().zip(self.keep_ns) else { return };
-        let launched_ns = sink.catalog().tracks().find_map(|(_, track)| track.start_ns).unwrap_or(0);
+        let launched_ns = launch_ns(sink).unwrap_or(0);
         let span_ns = [(read_until_ns - keep_ns).max(launched_ns), now_ns()];
         windows.show(reason, span_ns, sink);
         self.met_window |= sink.windows_mut().open.touches(span_ns[0], span_ns[1]);

@@ -146,7 +146,7 @@ impl Windows {
 
     fn end_window(&mut self, time_ns: i64, sink: &mut Sink) {
         if let Some([start_ns, end_ns]) = sink.windows_mut().open.close(time_ns) {
-            let launched_ns = sink.catalog().tracks().find_map(|(_, track)| track.start_ns).unwrap_or(end_ns);
+            let launched_ns = launch_ns(sink).unwrap_or(end_ns);
             self.show("recording", [if start_ns == i64::MIN { launched_ns } else { start_ns }, end_ns], sink);
         }
     }
@@ -172,6 +172,11 @@ impl Windows {
             self.end_window(now_ns(), sink);
         }
     }
+}
+
+/// When the program's first process connected.
+pub fn launch_ns(sink: &Sink) -> Option<i64> {
+    sink.catalog().tracks().find_map(|(_, track)| track.start_ns)
 }
 
 fn show_on(track: TrackId, name: &str, [start_ns, end_ns]: [i64; 2], sink: &mut Sink) {

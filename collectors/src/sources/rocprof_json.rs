@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tracebus_plugin_api::kinds::{GPU_API, GPU_COPY, GPU_KERNEL, MARKER};
-use tracebus_plugin_api::{Event, Input, Plugin, Result, Shape, Sink, Source, TrackId, register, settings};
+use tracebus_plugin_api::{Input, Plugin, Result, Sink, Source, register, settings};
 
 use super::amd::{self, GPU_ALLOCATION};
 use super::import::{Arg, Import, geometry};
@@ -121,20 +121,6 @@ struct Record {
     bytes: Option<i64>,
 }
 
-impl Record {
-    fn emit<'a>(
-        &self,
-        import: &mut Import,
-        kind: &str,
-        track: TrackId,
-        name: &str,
-        fields: impl IntoIterator<Item = (&'a str, Arg<'a>)>,
-    ) {
-        let (kind, name) = (import.kind(kind, Shape::Slice), import.sink.name(name));
-        import.emit(kind, Event::span(track, name, self.start_timestamp, self.end_timestamp), fields);
-    }
-}
-
 impl Source for RocprofJson {
     fn recognizes(&self, input: &dyn Input) -> bool {
         first_byte(input.head()) == Some(b'{') && contains(input.head(), "\"rocprofiler-sdk-tool\"")
@@ -220,6 +206,7 @@ impl Process {
 
     fn emit(&self, key: &str, record: &Record, import: &mut Import) {
         let (process, id) = (import.process(self.pid), record.correlation_id.internal);
+        let times_ns = (record.start_timestamp, record.end_timestamp);
         let operation =
             self.operations.get(record.kind).and_then(|names| names.get(record.operation)).map_or(key, String::as_str);
         let link =
@@ -242,11 +229,11 @@ impl Process {
             ];
             let [grid, workgroup] =
                 [dispatch.grid_size, dispatch.workgroup_size].map(|size| [size.x, size.y, size.z].map(Some));
-            return record.emit(
-                import,
+            return import.slice(
                 GPU_KERNEL,
                 track,
                 name,
+                times_ns,
                 link.into_iter().chain(geometry(grid, workgroup)).chain(details),
             );
         }
@@ -257,15 +244,17 @@ impl Process {
                 amd::copy_track(import, process, operation, source, target),
                 [bytes, ("source_agent", source.into()), ("target_agent", target.into())],
             );
-            return record.emit(import, GPU_COPY, track, operation, link.into_iter().chain(details));
+            return import.slice(GPU_COPY, track, operation, times_ns, link.into_iter().chain(details));
         }
         let thread = import.thread(process, record.thread_id);
         match key {
             "marker_api" => {
-                record.emit(import, MARKER, thread, self.marker_texts.get(&id).map_or(operation, String::as_str), [])
+                import.slice(MARKER, thread, self.marker_texts.get(&id).map_or(operation, String::as_str), times_ns, [])
             }
-            "memory_allocation" | "scratch_memory" => record.emit(import, GPU_ALLOCATION, thread, operation, [bytes]),
-            _ => record.emit(import, GPU_API, thread, operation, link.into_iter().take(1)),
+            "memory_allocation" | "scratch_memory" => {
+                import.slice(GPU_ALLOCATION, thread, operation, times_ns, [bytes])
+            }
+            _ => import.slice(GPU_API, thread, operation, times_ns, link.into_iter().take(1)),
         }
     }
 }

@@ -42,6 +42,11 @@ pub fn path_of(address: usize) -> Option<&'static CStr> {
     }
 }
 
+/// The same for a message; empty if unknown.
+pub fn shown_path_of(address: usize) -> String {
+    path_of(address).unwrap_or_default().to_string_lossy().into_owned()
+}
+
 /// The function that `caller` would have reached without the agent, even in a library that it loaded privately.
 pub fn meant_by(caller: usize, name: &CStr) -> Option<*mut c_void> {
     let own_library = || path_of(caller).and_then(|path| open(path, libc::RTLD_NOLOAD));

@@ -13,9 +13,10 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::clock::boottime_ns;
+use crate::config::Config;
 use crate::protocol::{Head, channel, gpu};
-use crate::sys;
 use crate::transport::{Thread, intern};
+use crate::{sys, window};
 
 /// Collects what the runtimes still hold, before the process exits or calls exec.
 pub(crate) fn drain() {
@@ -56,6 +57,16 @@ fn write<const WORDS: usize>((head, body): (Head, [u64; WORDS])) {
 /// Says that a call will block, so that the trace shows it even if it never returns.
 fn report_blocking(function: u32, start_ticks: u64) {
     Thread::current().write(Head { channel: channel::GPU, op: gpu::BLOCKING, small: function }, &[start_ticks], 0);
+}
+
+/// For a runtime that calls back on entry: the call's start, or 0 outside a window.
+#[inline]
+fn enter_call(config: &Config, function: u32, blocks: bool) -> u64 {
+    let start_ticks = if window::is_open(config) { config.clock.ticks() } else { 0 };
+    if blocks && start_ticks != 0 {
+        report_blocking(function, start_ticks);
+    }
+    start_ticks
 }
 
 /// Tells the recorder that events are missing, and why.

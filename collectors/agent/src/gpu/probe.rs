@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr::null_mut;
 
-use super::library::{function_table, open, path_of};
+use super::library::{function_table, open, shown_path_of};
 use crate::sys;
 
 pub use super::cuda::find_cupti;
@@ -17,10 +17,6 @@ function_table!(OpenCl {
     clGetPlatformIDs(u32, *mut c_void, *mut u32);
 });
 
-fn path(function: usize) -> String {
-    path_of(function).unwrap_or_default().to_string_lossy().into_owned()
-}
-
 /// The path of NVIDIA's driver, and its number of devices.
 pub fn cuda_driver() -> Option<(String, c_int)> {
     let (api, mut devices) = (Cuda::from_library(open(c"libcuda.so.1", 0)?).ok()?, 0);
@@ -29,7 +25,7 @@ pub fn cuda_driver() -> Option<(String, c_int)> {
         (api.cuInit)(0);
         (api.cuDeviceGetCount)(&mut devices);
     }
-    Some((path(api.cuInit as usize), devices))
+    Some((shown_path_of(api.cuInit as usize), devices))
 }
 
 /// The path of the OpenCL loader, and its number of platforms.
@@ -37,7 +33,7 @@ pub fn opencl_loader() -> Option<(String, u32)> {
     let (api, mut platforms) = (OpenCl::from_library(open(c"libOpenCL.so.1", 0)?).ok()?, 0);
     // SAFETY: a valid pointer, and no list is asked for.
     unsafe { (api.clGetPlatformIDs)(0, null_mut(), &mut platforms) };
-    Some((path(api.clGetPlatformIDs as usize), platforms))
+    Some((shown_path_of(api.clGetPlatformIDs as usize), platforms))
 }
 
 /// The version and path of rocprofiler-sdk, or why it is of no use.

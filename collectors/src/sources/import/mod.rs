@@ -166,6 +166,19 @@ impl<'a> Import<'a> {
         self.kinds.emit(kind, event, arguments, self.sink);
     }
 
+    /// The same for a slice whose kind and name are still text.
+    pub fn slice<'b>(
+        &mut self,
+        kind: &str,
+        track: TrackId,
+        name: &str,
+        (start_ns, end_ns): (i64, i64),
+        arguments: impl IntoIterator<Item = (&'b str, Arg<'b>)>,
+    ) {
+        let (kind, name) = (self.kind(kind, Shape::Slice), self.sink.name(name));
+        self.emit(kind, Event::span(track, name, start_ns, end_ns), arguments);
+    }
+
     /// Writes one value of the counter with this name.
     pub fn count(&mut self, track: TrackId, name: &str, time_ns: i64, value: Arg) {
         let (kind, name) = (self.kind("counter", Shape::Counter), self.sink.name(name));

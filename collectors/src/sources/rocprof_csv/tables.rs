@@ -90,9 +90,8 @@ impl Place {
         name: &str,
         fields: impl IntoIterator<Item = (&'a str, Arg<'a>)>,
     ) -> bool {
-        let Some((start_ns, end_ns)) = self.times_ns else { return false };
-        let (kind, name) = (import.kind(kind, Shape::Slice), import.sink.name(name));
-        import.emit(kind, Event::span(track, name, start_ns, end_ns), fields);
+        let Some(times_ns) = self.times_ns else { return false };
+        import.slice(kind, track, name, times_ns, fields);
         true
     }
 }

@@ -11,7 +11,7 @@ use tracebus_abi::bytes;
 use super::cupti::{API_ENTER, CallbackData, DOMAIN_DRIVER_API, DOMAIN_RUNTIME_API, SUCCESS};
 use super::{Session, activity};
 use crate::config::{self, GpuCalls};
-use crate::gpu::{Entry, report_blocking, write};
+use crate::gpu::{Entry, enter_call, write};
 use crate::protocol::gpu::{Call, Expect, Runtime};
 use crate::window;
 
@@ -103,10 +103,7 @@ pub unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, data: *co
     // SAFETY: CUPTI passes the name as a C string.
     let function = NAMES[usize::from(is_driver)][id].get(|| unsafe { bytes(data.function_name) });
     if data.site == API_ENTER {
-        *slot = if window::is_open(config) { config.clock.ticks() } else { 0 };
-        if purpose == Purpose::Wait && *slot != 0 {
-            report_blocking(function, *slot);
-        }
+        *slot = enter_call(config, function, purpose == Purpose::Wait);
         return;
     }
     let (start_ticks, end_ticks) = (*slot, config.clock.ticks());

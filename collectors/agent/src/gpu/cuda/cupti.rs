@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::mem::offset_of;
 
-use crate::gpu::library::{function_table, open, path_of};
+use crate::gpu::library::{function_table, open, shown_path_of};
 use crate::protocol::variables;
 use crate::sys;
 
@@ -131,7 +131,7 @@ impl Cupti {
         let mut version = 0;
         // SAFETY: a valid pointer.
         unsafe { (self.cuptiGetVersion)(&mut version) };
-        let path = path_of(self.cuptiGetVersion as usize).unwrap_or_default().to_string_lossy();
+        let path = shown_path_of(self.cuptiGetVersion as usize);
         format!("CUPTI API version {version}, from {path}")
     }
 

@@ -8,10 +8,9 @@ use tracebus_abi::bytes;
 
 use super::sdk::{self, CallbackRecord, MarkerArguments, PHASE_ENTER, Sdk};
 use crate::config::{self, GpuCalls};
-use crate::gpu::{intern, lock, report_blocking, write};
+use crate::gpu::{enter_call, intern, lock, write};
 use crate::markers::roctx;
 use crate::protocol::gpu::{Call, Expect, Runtime};
-use crate::window;
 
 /// Above the highest operation of HIP.
 const OPERATIONS: i32 = 2048;
@@ -61,10 +60,7 @@ pub unsafe extern "C" fn on_hip_call(record: CallbackRecord, slot: *mut u64, _: 
         return;
     };
     if record.phase == PHASE_ENTER {
-        *slot = if window::is_open(config) { config.clock.ticks() } else { 0 };
-        if purpose == Purpose::Wait && *slot != 0 {
-            report_blocking(function, *slot);
-        }
+        *slot = enter_call(config, function, purpose == Purpose::Wait);
         return;
     }
     let expect = match (purpose, *slot) {

@@ -156,7 +156,7 @@ impl Sdk {
         let get_version = Versioned::from_library(library)?.rocprofiler_get_version;
         // SAFETY: three valid pointers.
         unsafe { get_version(&mut major, &mut minor, &mut patch) };
-        let path = library::path_of(get_version as usize).unwrap_or_default().to_string_lossy();
+        let path = library::shown_path_of(get_version as usize);
         let about = format!("rocprofiler-sdk {major}.{minor}.{patch}, from {path}");
         if major != 1 {
             return Err(format!("{about}, has other records than 1.x; use ROCm 7"));
