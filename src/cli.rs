@@ -9,6 +9,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::commands::{self, convert::Selection, record::OWN_FAILURE};
 use crate::recorder::control::{self, Order};
+use crate::views::ViewOptions;
 use crate::{output, sys, text};
 
 /// Records an unmodified CPU or GPU program into Perfetto, SQLite and CSV.
@@ -38,6 +39,20 @@ enum Command {
         options: Options,
         #[command(flatten)]
         selection: Selection,
+    },
+    /// Answer a question about a trace, in the terminal
+    Report {
+        /// Files or folders in any format of `tracebus list sources`
+        #[arg(required = true, value_name = "INPUT")]
+        inputs: Vec<PathBuf>,
+        #[command(flatten)]
+        view: ViewOptions,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        /// Override one setting of a source, as sources.NAME.KEY=VALUE
+        #[arg(long = "set", value_name = "KEY=VALUE")]
+        settings: Vec<String>,
     },
     /// Show plugins with their settings, and the built-in profiles
     List {
@@ -69,7 +84,7 @@ enum Command {
 }
 
 /// What `record` and `convert` share.
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Options {
     /// A built-in profile or a TOML file
     #[arg(long, default_value = "default", value_name = "NAME|FILE")]
@@ -116,6 +131,10 @@ pub fn main() -> ExitCode {
     let status = match cli.command {
         Command::Record { options, command } => commands::record::run(&options, &command, inherited),
         Command::Convert { inputs, options, selection } => commands::convert::run(&options, &selection, &inputs),
+        Command::Report { inputs, view, json, settings } => {
+            let options = Options { profile: "default".to_owned(), settings, ..Options::default() };
+            commands::report::run(&inputs, &options, &view, json)
+        }
         Command::List { topic, profile } => commands::list::run(topic, &profile),
         Command::Control { folder, order } => control::send(&output::control_link(&folder), order)
             .map(|()| 0)

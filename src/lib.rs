@@ -15,6 +15,7 @@ mod recorder;
 mod registry;
 mod sys;
 mod text;
+mod views;
 
 pub use cli::main;
 

@@ -75,6 +75,10 @@ pub fn duration(ns: u64) -> String {
     }
 }
 
+pub fn percent(part: u64, whole: u64) -> String {
+    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
 /// A list that stays short enough to read.
 pub fn some_of(items: &[String]) -> String {
     const SHOWN: usize = 10;

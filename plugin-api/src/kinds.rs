@@ -7,6 +7,7 @@ pub const GPU_API: &str = "gpu.api";
 pub const GPU_COPY: &str = "gpu.copy";
 pub const GPU_MEMSET: &str = "gpu.memset";
 pub const MARKER: &str = "marker";
+pub const CPU_SAMPLE: &str = "cpu.sample";
 pub const LOCK_CALL: &str = "lock.call";
 pub const LOCK_HELD: &str = "lock.held";
 

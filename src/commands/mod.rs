@@ -4,4 +4,5 @@ pub mod convert;
 pub mod doctor;
 pub mod list;
 pub mod record;
+pub mod report;
 pub mod validate;

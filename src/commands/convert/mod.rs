@@ -6,7 +6,7 @@
 
 mod cut;
 mod duplicates;
-mod inputs;
+pub(super) mod inputs;
 mod merge;
 mod parts;
 mod selection;

@@ -1,0 +1,58 @@
+//! The views of `tracebus report`. Each is a module that reads the bus and ends with an answer.
+
+mod samples;
+mod table;
+
+use std::fmt::Display;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+use tracebus_plugin_api::{Batch, Catalog};
+
+pub use table::Table;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum ViewName {
+    /// The hottest functions, by CPU samples
+    Samples,
+}
+
+#[derive(Args)]
+pub struct ViewOptions {
+    /// The question to answer
+    #[arg(long, value_name = "NAME")]
+    pub view: ViewName,
+    /// The most rows to show in each ranking
+    #[arg(long, default_value_t = 20, value_name = "N")]
+    pub top: usize,
+}
+
+impl ViewOptions {
+    pub fn open(&self) -> Box<dyn View> {
+        match self.view {
+            ViewName::Samples => Box::<samples::Samples>::default(),
+        }
+    }
+}
+
+pub trait View: Send {
+    /// Takes events, in no order. Names of tracks may still change.
+    fn take(&mut self, catalog: &Catalog, batch: &Batch);
+
+    /// Fails, naming the profile or collector to use, if the input has nothing for this view.
+    fn finish(self: Box<Self>, catalog: &Catalog, options: &ViewOptions) -> Result<Answer>;
+}
+
+/// The same findings for a terminal and for a program.
+pub struct Answer {
+    pub text: String,
+    /// An object.
+    pub json: serde_json::Value,
+}
+
+impl Answer {
+    pub fn of(findings: &(impl Display + Serialize)) -> Result<Self> {
+        Ok(Answer { text: findings.to_string(), json: serde_json::to_value(findings)? })
+    }
+}
