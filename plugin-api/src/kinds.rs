@@ -1,6 +1,9 @@
 //! Kinds that several plugins share. Readers find their fields by name, since stored captures may have fewer.
 
+mod in_kernel;
+
 use crate::{FlowId, Kind, NameId, Shape, Type, Value};
+pub use in_kernel::*;
 
 pub const GPU_KERNEL: &str = "gpu.kernel";
 pub const GPU_API: &str = "gpu.api";
