@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::{ClockMap, NameId, Result, Sink, TrackId};
+use crate::{ClockMap, NameId, Result, Sink, Tasks, TrackId};
 
 /// The settings of a collector, from its table in the profile.
 pub trait CollectorConfig {
@@ -44,6 +44,8 @@ pub trait Collector {
 pub struct Launch {
     /// The root of the track tree.
     pub host: TrackId,
+    /// The processes and threads of the program, once it runs.
+    pub tasks: Tasks,
     /// Variables to set in the program's environment.
     pub environment: Vec<(String, OsString)>,
     /// Libraries to preload into the program, after the agent.
@@ -68,6 +70,7 @@ impl Launch {
     pub fn new(host: TrackId) -> Self {
         Launch {
             host,
+            tasks: Tasks::new(host),
             environment: Vec::new(),
             preload: Vec::new(),
             agent_variables: Vec::new(),

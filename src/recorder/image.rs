@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use foldhash::{HashMap, HashSet};
 use tracebus_agent::protocol::gate::control;
 use tracebus_agent::protocol::{CHUNK_WORDS, channel, chunk_flag, chunk_state, records};
-use tracebus_plugin_api::{Event, Kind, NameId, Notice, Role, Shape, Stream, Track, TrackId};
+use tracebus_plugin_api::{Event, Kind, NameId, Notice, Shape, Stream, TrackId};
 
 use super::clock::now_ns;
 use super::{Context, windows};
@@ -172,7 +172,7 @@ impl Image {
     }
 
     fn add_thread(&mut self, tid: u32, context: &mut Context) -> TrackId {
-        let mut define = || context.sink.track(Track::new(self.process, "", Role::Thread { tid: tid.into() }));
+        let mut define = || context.tasks.begin_thread(self.process, tid as i32, context.sink);
         let thread = if tid == self.main_tid { *self.main_thread.get_or_insert_with(define) } else { define() };
         self.threads.insert(tid, thread);
         self.live_threads.insert(thread);

@@ -20,7 +20,7 @@ use std::process::ExitStatus;
 
 use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, poll};
-use tracebus_plugin_api::{Launch, Role, Run, Sink, Track};
+use tracebus_plugin_api::{Launch, Role, Run, Sink, Tasks, Track};
 
 pub use signals::Signals;
 
@@ -63,6 +63,7 @@ impl std::error::Error for CannotRun {}
 struct Context<'a> {
     sink: &'a mut Sink,
     collectors: Collectors,
+    tasks: Tasks,
     timebase: Timebase,
     windows: Windows,
     dumps: Dumps,
@@ -109,7 +110,8 @@ pub fn record(
     let (inbox, timebase) = (Inbox::open()?, Timebase::new());
     let mut control = Control::open(inbox.folder())?;
     let windows = Windows::new(&profile.capture, inbox.folder(), &mut launch, &timebase, sink)?;
-    let mut context = Context { sink, collectors, timebase, windows, dumps: Dumps::new(&profile.capture), capture };
+    let (tasks, dumps) = (launch.tasks.clone(), Dumps::new(&profile.capture));
+    let mut context = Context { sink, collectors, tasks, timebase, windows, dumps, capture };
     let mut program = launch::command(command, &launch, &profile.capture, &inbox, context.timebase.source)?;
     inherited.restore_in(&mut program);
     // Orphans become our children, so that we know when the last descendant is gone.
@@ -120,7 +122,7 @@ pub fn record(
     }
     context.sink.flush();
 
-    let mut tree = Tree::new(launch.host);
+    let mut tree = Tree::new(launch.tasks.clone());
     tree.expect(pid, command[0].to_string_lossy().into_owned(), now_ns());
     let (mut status, mut deadline_ns) = (None, i64::MAX);
     let mut next_flush_ns = now_ns() + FLUSH_PERIOD_NS;

@@ -5,7 +5,7 @@ use std::path::Path;
 use foldhash::HashMap;
 use indexmap::IndexMap;
 use tracebus_agent::protocol::{CHUNK_WORDS, News};
-use tracebus_plugin_api::{Role, Track, TrackId};
+use tracebus_plugin_api::{Role, Tasks, TrackId};
 
 use super::Context;
 use super::clock::now_ns;
@@ -32,7 +32,7 @@ struct Process {
 }
 
 pub struct Tree {
-    host: TrackId,
+    tasks: Tasks,
     processes: IndexMap<i32, Process>,
     recently_ended: HashMap<i32, i64>,
     /// Pids by program.
@@ -43,9 +43,9 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn new(host: TrackId) -> Self {
+    pub fn new(tasks: Tasks) -> Self {
         Tree {
-            host,
+            tasks,
             processes: IndexMap::new(),
             recently_ended: HashMap::default(),
             unrecorded: IndexMap::new(),
@@ -56,6 +56,7 @@ impl Tree {
     }
 
     fn process(&mut self, pid: i32) -> &mut Process {
+        self.tasks.begin_process(pid);
         self.processes.entry(pid).or_insert_with(|| Process { first_seen_ns: now_ns(), ..Process::default() })
     }
 
@@ -124,7 +125,7 @@ impl Tree {
 
     /// A second greeting from one pid is the same process after exec, and keeps its tracks.
     fn connect(&mut self, letter: Letter, command_line: &str, context: &mut Context) {
-        let (pid, head, host) = (letter.pid, letter.announcement, self.host);
+        let (pid, head) = (letter.pid, letter.announcement);
         let arguments: Vec<_> = command_line.trim_end_matches('\0').split('\0').collect();
         let name = Path::new(arguments[0]).file_name().unwrap_or_default().to_string_lossy().into_owned();
         let role = Role::Process {
@@ -135,16 +136,16 @@ impl Tree {
         let process = self.process(pid);
         let (earlier, _) = (process.image.take(), process.expected.take());
         let start_ns = Some(head.time_ns as i64);
-        let track = *process
-            .track
-            .get_or_insert_with(|| context.sink.track(Track { start_ns, ..Track::new(host, &name, role.clone()) }));
+        let track = *process.track.get_or_insert_with(|| context.tasks.process_track(pid, context.sink));
         let main_thread = earlier.and_then(|mut image| {
             image.drain(&mut self.buffer, context);
             let main_thread = image.main_thread;
             self.stalled_ns += image.finish(start_ns, true, &mut self.buffer, context);
             main_thread
         });
-        context.sink.update_track(track, |track| (track.name, track.role) = (name, role));
+        context.sink.update_track(track, |track| {
+            (track.name, track.role, track.start_ns) = (name, role, track.start_ns.or(start_ns));
+        });
         match letter
             .memory
             .ok_or(anyhow::anyhow!("the recorder is out of descriptors"))
@@ -156,6 +157,7 @@ impl Tree {
     }
 
     fn close(&mut self, pid: i32, process: Process, context: &mut Context) {
+        self.tasks.end_process(pid);
         if let Some(image) = process.image {
             let exec_ns = process.expected.as_ref().map(|(_, time_ns)| *time_ns);
             self.stalled_ns += image.finish(exec_ns.or(process.end_ns), exec_ns.is_some(), &mut self.buffer, context);
