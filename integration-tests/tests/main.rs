@@ -14,6 +14,7 @@ mod cuda;
 mod exporters;
 mod header;
 mod install;
+mod kernel_views;
 mod locks;
 mod markers;
 mod opencl;

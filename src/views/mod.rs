@@ -1,7 +1,9 @@
 //! The views of `tracebus report`. Each is a module that reads the bus and ends with an answer.
 
 mod samples;
+mod stalls;
 mod table;
+mod waves;
 
 use std::fmt::Display;
 
@@ -16,6 +18,10 @@ pub use table::Table;
 pub enum ViewName {
     /// The hottest functions, by CPU samples
     Samples,
+    /// The hottest GPU kernels, source lines and instructions, and why they wait
+    Stalls,
+    /// How evenly each launch's waves filled the GPU: imbalance, tail, barrier waits and slow blocks
+    Waves,
 }
 
 #[derive(Args)]
@@ -32,6 +38,8 @@ impl ViewOptions {
     pub fn open(&self) -> Box<dyn View> {
         match self.view {
             ViewName::Samples => Box::<samples::Samples>::default(),
+            ViewName::Stalls => Box::<stalls::Stalls>::default(),
+            ViewName::Waves => Box::<waves::Waves>::default(),
         }
     }
 }

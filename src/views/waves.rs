@@ -1,0 +1,204 @@
+//! How evenly each launch's waves filled the GPU: imbalance, tail, barrier waits and slow blocks.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use anyhow::{Result, ensure};
+use foldhash::HashMap;
+use serde::Serialize;
+use tracebus_plugin_api::kinds::GPU_WAVE;
+use tracebus_plugin_api::{Batch, Catalog, NameId, TrackId};
+
+use super::{Answer, Table, View, ViewOptions};
+use crate::text::{duration, percent};
+
+/// By device, kernel and dispatch.
+#[derive(Default)]
+pub struct Waves(HashMap<(TrackId, NameId, Option<i64>), Tally>);
+
+#[derive(Default)]
+struct Tally {
+    waves: u64,
+    wave_ns: u64,
+    barrier_ns: Option<u64>,
+    blocks: HashMap<i64, Block>,
+    /// Waves whose block is unknown. Each counts as one.
+    lone: Vec<Block>,
+}
+
+/// From the start of its first wave to the end of its last.
+#[derive(Clone, Copy, Serialize)]
+struct Block {
+    block: Option<i64>,
+    engine: Option<u32>,
+    unit: u32,
+    start_ns: i64,
+    end_ns: i64,
+}
+
+impl Block {
+    fn duration_ns(&self) -> u64 {
+        self.end_ns.abs_diff(self.start_ns)
+    }
+}
+
+#[derive(Serialize)]
+struct Launch<'a> {
+    kernel: &'a str,
+    dispatch: Option<i64>,
+    start_ns: i64,
+    duration_ns: u64,
+    waves: u64,
+    /// 0 if the hardware does not tell them apart.
+    blocks: usize,
+    units: usize,
+    /// The time for which the busiest unit held a wave, over the mean of all that held one.
+    imbalance: f64,
+    /// From when half of the units were done.
+    tail_ns: u64,
+    /// The lives of all waves, added up.
+    wave_ns: u64,
+    barrier_ns: Option<u64>,
+    median_block_ns: u64,
+}
+
+#[derive(Serialize)]
+struct Slow<'a> {
+    kernel: &'a str,
+    dispatch: Option<i64>,
+    #[serde(flatten)]
+    block: Block,
+    duration_ns: u64,
+    median_block_ns: u64,
+}
+
+#[derive(Serialize)]
+struct Findings<'a> {
+    waves: u64,
+    launch_count: usize,
+    launches: Vec<Launch<'a>>,
+    /// By how much longer than the median of their launch they took.
+    slowest_blocks: Vec<Slow<'a>>,
+}
+
+impl View for Waves {
+    fn take(&mut self, catalog: &Catalog, batch: &Batch) {
+        let kind = catalog.kind(batch.kind);
+        let positions = ["dispatch", "block", "engine", "unit", "barrier_ns"].map(|name| kind.position(name));
+        for row in batch.rows(kind).take_while(|_| kind.name == GPU_WAVE) {
+            let (event, [dispatch, block, engine, unit, barrier_ns]) =
+                (row.event(), positions.map(|position| row.get(position).integer()));
+            let device = catalog.device_of(event.track).map_or(catalog.root_of(event.track), |(device, _)| device);
+            let tally = self.0.entry((device, event.name, dispatch)).or_default();
+            tally.waves += 1;
+            tally.wave_ns = tally.wave_ns.saturating_add(event.duration_ns);
+            if let Some(barrier_ns) = barrier_ns {
+                tally.barrier_ns = Some(tally.barrier_ns.unwrap_or(0).saturating_add(barrier_ns as u64));
+            }
+            let (engine, unit) = (engine.map(|engine| engine as u32), unit.unwrap_or(0) as u32);
+            let wave = Block { block, engine, unit, start_ns: event.start_ns, end_ns: event.end_ns() };
+            match block {
+                Some(block) => {
+                    let block = tally.blocks.entry(block).or_insert(wave);
+                    (block.start_ns, block.end_ns) = (block.start_ns.min(wave.start_ns), block.end_ns.max(wave.end_ns));
+                }
+                None => tally.lone.push(wave),
+            }
+        }
+    }
+
+    fn finish(self: Box<Self>, catalog: &Catalog, options: &ViewOptions) -> Result<Answer> {
+        ensure!(!self.0.is_empty(), "there are no waves; record with `--profile thread-trace`");
+        let (mut launches, mut slowest_blocks) = (Vec::new(), Vec::new());
+        for ((_, kernel, dispatch), tally) in self.0 {
+            let (launch, blocks) = tally.conclude(catalog.name(kernel), dispatch);
+            let Launch { kernel, median_block_ns, .. } = launch;
+            let slow = blocks.into_iter().take(options.top).filter(|block| block.duration_ns() > median_block_ns);
+            let slow =
+                slow.map(|block| Slow { kernel, dispatch, block, duration_ns: block.duration_ns(), median_block_ns });
+            slowest_blocks.extend(slow);
+            launches.push(launch);
+        }
+        let (waves, launch_count) = (launches.iter().map(|launch| launch.waves).sum(), launches.len());
+        launches.sort_by_key(|launch| (Reverse(launch.duration_ns), launch.start_ns, launch.dispatch));
+        launches.truncate(options.top);
+        slowest_blocks.sort_by_key(|slow| (Reverse(slow.duration_ns - slow.median_block_ns), slow.block.start_ns));
+        slowest_blocks.truncate(options.top);
+        Answer::of(&Findings { waves, launch_count, launches, slowest_blocks })
+    }
+}
+
+impl Tally {
+    /// Also returns the blocks, slowest first.
+    fn conclude(self, kernel: &str, dispatch: Option<i64>) -> (Launch<'_>, Vec<Block>) {
+        let (mut blocks, block_count) = (self.lone, self.blocks.len());
+        blocks.extend(self.blocks.into_values());
+        blocks.sort_unstable_by_key(|block| (block.engine, block.unit, block.start_ns, block.block));
+        let (mut busy_ns, mut ends_ns) = (Vec::new(), Vec::new());
+        for unit in blocks.chunk_by(|one, other| (one.engine, one.unit) == (other.engine, other.unit)) {
+            let (busy, end) = unit.iter().fold((0, i64::MIN), |(busy, end), block| {
+                (busy + block.end_ns.max(end).abs_diff(block.start_ns.max(end)), block.end_ns.max(end))
+            });
+            busy_ns.push(busy as f64);
+            ends_ns.push(end);
+        }
+        ends_ns.sort_unstable();
+        let (units, all_busy_ns) = (ends_ns.len(), busy_ns.iter().sum::<f64>());
+        let start_ns = blocks.iter().map(|block| block.start_ns).min().unwrap_or(0);
+        blocks.sort_by_key(|block| Reverse(block.duration_ns()));
+        let launch = Launch {
+            kernel,
+            dispatch,
+            start_ns,
+            duration_ns: ends_ns[units - 1].abs_diff(start_ns),
+            waves: self.waves,
+            blocks: block_count,
+            units,
+            imbalance: busy_ns.iter().map(|busy| busy * units as f64 / all_busy_ns).fold(1.0, f64::max),
+            tail_ns: ends_ns[units - 1].abs_diff(ends_ns[(units - 1) / 2]),
+            wave_ns: self.wave_ns,
+            barrier_ns: self.barrier_ns,
+            median_block_ns: blocks[blocks.len() / 2].duration_ns(),
+        };
+        (launch, blocks)
+    }
+}
+
+fn or_dash(number: Option<impl ToString>) -> String {
+    number.map_or("-".to_owned(), |number| number.to_string())
+}
+
+impl fmt::Display for Findings<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut table =
+            Table::new(["time", "waves", "blocks", "units", "imbalance", "tail", "barriers", "dispatch", "kernel"]);
+        for it in &self.launches {
+            table.row([
+                duration(it.duration_ns),
+                it.waves.to_string(),
+                or_dash((it.blocks > 0).then_some(it.blocks)),
+                it.units.to_string(),
+                format!("{:.2}x", it.imbalance),
+                percent(it.tail_ns, it.duration_ns),
+                or_dash(it.barrier_ns.map(|barrier_ns| percent(barrier_ns, it.wave_ns))),
+                or_dash(it.dispatch),
+                it.kernel.to_owned(),
+            ]);
+        }
+        write!(f, "Longest launches, of {} with {} waves\n{table}", self.launch_count, self.waves)?;
+        let Some(first) = self.slowest_blocks.first() else { return Ok(()) };
+        let mut table = Table::new(["time", "of median", "block", "engine", "unit", "dispatch", "kernel"]);
+        for it in &self.slowest_blocks {
+            table.row([
+                duration(it.duration_ns),
+                format!("{:.2}x", it.duration_ns as f64 / it.median_block_ns.max(1) as f64),
+                or_dash(it.block.block),
+                or_dash(it.block.engine),
+                it.block.unit.to_string(),
+                or_dash(it.dispatch),
+                it.kernel.to_owned(),
+            ]);
+        }
+        write!(f, "\nSlowest {}\n{table}", if first.block.block.is_some() { "blocks" } else { "waves" })
+    }
+}
