@@ -90,8 +90,7 @@ fn every_shape_and_field_type_reaches_every_format() {
     let scratch = Scratch::new();
     let run = scratch.export(ALL_FORMATS, |sink, thread| {
         let (name, word, flow) = (sink.name("event"), sink.name("word"), sink.flow_scope().flow(5));
-        let stack =
-            sink.stack(&["outer", "inner"].map(|function| Frame { function: function.into(), ..Frame::default() }));
+        let stack = sink.stack(&["outer", "inner"].map(Frame::named));
         let fields = [
             ("int", Value::Int(-3)),
             ("huge", Value::Uint(u64::MAX)),

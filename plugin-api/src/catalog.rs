@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Batch, Gap, Kind, KindId, NameId, Role, StackId, Track, TrackId};
+use crate::{Batch, FrameId, Gap, Kind, KindId, NameId, Role, StackId, Track, TrackId};
 
 /// One level of a call stack.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -17,7 +17,17 @@ pub struct Frame {
     pub line: u32,
 }
 
-/// Everything on the bus that is not an event. Kinds, names and stacks are numbered in their order.
+impl Frame {
+    /// Inner frames past this depth are left out of a stack.
+    pub const MAX_DEPTH: usize = 4096;
+
+    /// A frame of which only the name is known.
+    pub fn named(function: impl Into<String>) -> Self {
+        Frame { function: function.into(), ..Frame::default() }
+    }
+}
+
+/// Everything on the bus that is not an event. Kinds, names, frames and stacks are numbered in their order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Definition {
@@ -30,8 +40,9 @@ pub enum Definition {
     /// Defines the next track, or replaces an earlier one.
     Track(TrackId, Track),
     Name(Arc<str>),
-    /// Outermost frame first.
-    Stack(Arc<[Frame]>),
+    Frame(Arc<Frame>),
+    /// The stack of the caller, if there is one, and a frame more. So stacks share their outer parts.
+    Stack(Option<StackId>, FrameId),
     /// Something is missing from the trace.
     Gap(Gap),
     /// Something the user should know, although nothing is missing.
@@ -63,7 +74,15 @@ pub struct Catalog {
     pub(crate) notes: Vec<String>,
     tracks: Vec<Track>,
     names: Vec<Arc<str>>,
-    stacks: Vec<(Arc<[Frame]>, String)>,
+    frames: Vec<Arc<Frame>>,
+    pub(crate) stacks: Vec<Call>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Call {
+    caller: Option<StackId>,
+    frame: FrameId,
+    pub depth: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -91,10 +110,10 @@ impl Catalog {
                 None => self.tracks.push(track),
             },
             Definition::Name(name) => self.names.push(name),
-            Definition::Stack(frames) => {
-                let functions: Vec<&str> = frames.iter().map(|frame| frame.function.as_str()).collect();
-                let folded = functions.join(";");
-                self.stacks.push((frames, folded));
+            Definition::Frame(frame) => self.frames.push(frame),
+            Definition::Stack(caller, frame) => {
+                let depth = caller.map_or(1, |caller| self.stacks[caller.index()].depth + 1);
+                self.stacks.push(Call { caller, frame, depth });
             }
             Definition::Gap(gap) => self.gaps.push(gap),
             Definition::Note(note) => self.notes.push(note),
@@ -116,13 +135,27 @@ impl Catalog {
         &self.names[id.index()]
     }
 
-    pub fn stack(&self, id: StackId) -> &[Frame] {
-        &self.stacks[id.index()].0
+    pub fn frame(&self, id: FrameId) -> &Frame {
+        &self.frames[id.index()]
+    }
+
+    /// The frames of a stack, innermost first. There is at least one.
+    pub fn stack(&self, id: StackId) -> impl Iterator<Item = (FrameId, &Frame)> {
+        let calls =
+            std::iter::successors(Some(self.stacks[id.index()]), |call| Some(self.stacks[call.caller?.index()]));
+        calls.map(|call| (call.frame, self.frame(call.frame)))
+    }
+
+    /// The innermost frame of a stack.
+    pub fn leaf(&self, id: StackId) -> &Frame {
+        self.frame(self.stacks[id.index()].frame)
     }
 
     /// The functions of a stack, outermost first, joined with `;`.
-    pub fn folded_stack(&self, id: StackId) -> &str {
-        &self.stacks[id.index()].1
+    pub fn folded_stack(&self, id: StackId) -> String {
+        let mut functions: Vec<&str> = self.stack(id).map(|(_, frame)| frame.function.as_str()).collect();
+        functions.reverse();
+        functions.join(";")
     }
 
     pub fn kinds(&self) -> impl ExactSizeIterator<Item = (KindId, &Kind)> {
@@ -136,10 +169,6 @@ impl Catalog {
 
     pub fn name_count(&self) -> usize {
         self.names.len()
-    }
-
-    pub fn stack_count(&self) -> usize {
-        self.stacks.len()
     }
 
     /// The track, then its parent, and so on up to the root.

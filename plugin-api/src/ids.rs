@@ -31,6 +31,10 @@ index_type!(
     NameId
 );
 index_type!(
+    /// An interned [`Frame`](crate::Frame).
+    FrameId
+);
+index_type!(
     /// An interned call stack.
     StackId
 );

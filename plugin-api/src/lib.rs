@@ -45,7 +45,7 @@ pub use catalog::{Catalog, Definition, Frame, Message};
 pub use clock::ClockMap;
 pub use collector::{AgentVariable, Collector, CollectorConfig, Launch, Notice, Run, Stream};
 pub use exporter::{Exporter, ExporterConfig};
-pub use ids::{FlowId, FlowScope, KindId, NameId, StackId, TrackId};
+pub use ids::{FlowId, FlowScope, FrameId, KindId, NameId, StackId, TrackId};
 pub use inventory::submit as register;
 pub use kind::{Field, Kind, Shape, Type};
 #[doc(hidden)]

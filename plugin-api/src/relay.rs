@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use foldhash::HashMap;
 
-use crate::{Batch, Definition, FlowId, FlowScope, Kind, KindId, Sink, Track, TrackId, Type};
+use crate::{Batch, Definition, FlowId, FlowScope, FrameId, Kind, KindId, Sink, StackId, Track, TrackId, Type};
 
 /// Translates ids, and checks everything, since the messages may come from a damaged file.
 #[derive(Default)]
@@ -11,6 +11,7 @@ pub struct Relay {
     kinds: Vec<KindId>,
     tracks: Vec<u64>,
     names: Vec<u64>,
+    frames: Vec<FrameId>,
     stacks: Vec<u64>,
     scopes: HashMap<FlowScope, FlowScope>,
     /// The collector that owns everything, if the other bus is a plugin's.
@@ -34,7 +35,12 @@ impl Relay {
             Definition::Track(TrackId(0), _) if self.plugin.is_some() => {}
             Definition::Track(id, track) => self.define_track(id, track, sink)?,
             Definition::Name(name) => self.names.push(sink.name(&name).0.into()),
-            Definition::Stack(frames) => self.stacks.push(sink.stack(&frames).0.into()),
+            Definition::Frame(frame) => self.frames.push(sink.frame(&frame)),
+            Definition::Stack(caller, frame) => {
+                let caller = caller.map(|it| self.stacks.get(it.index()).context("a stack's caller is not defined"));
+                let frame = self.frames.get(frame.index()).context("a stack's frame is not defined")?;
+                self.stacks.push(sink.call(caller.transpose()?.map(|&it| StackId(it as u32)), *frame).0.into());
+            }
             Definition::Gap(gap) => {
                 sink.speak_for(self.plugin.as_ref().unwrap_or(&gap.collector));
                 sink.gap(gap.reason, gap.dropped, gap.time_ns);

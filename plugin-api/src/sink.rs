@@ -7,8 +7,8 @@ use foldhash::{HashMap, HashSet};
 
 use crate::value::clean;
 use crate::{
-    Batch, Catalog, Definition, Event, FlowScope, Frame, Gap, Kind, KindId, Message, NameId, StackId, Track, TrackId,
-    Value, Windows,
+    Batch, Catalog, Definition, Event, FlowScope, Frame, FrameId, Gap, Kind, KindId, Message, NameId, StackId, Track,
+    TrackId, Value, Windows,
 };
 
 /// Definitions are sent on at this count, even if no batch needs them yet.
@@ -25,7 +25,8 @@ pub struct Sink {
     batches: Vec<Batch>,
     kinds: HashMap<(String, Kind), KindId>,
     names: HashMap<Arc<str>, NameId>,
-    stacks: HashMap<Arc<[Frame]>, StackId>,
+    frames: HashMap<Arc<Frame>, FrameId>,
+    stacks: HashMap<(Option<StackId>, FrameId), StackId>,
     flow_scopes: u32,
     collector: String,
     windows: Windows,
@@ -41,6 +42,7 @@ impl Sink {
             batches: Vec::new(),
             kinds: HashMap::default(),
             names: HashMap::default(),
+            frames: HashMap::default(),
             stacks: HashMap::default(),
             flow_scopes: 0,
             collector: String::new(),
@@ -139,13 +141,38 @@ impl Sink {
 
     /// Interns a call stack, outermost frame first.
     pub fn stack(&mut self, frames: &[Frame]) -> StackId {
-        if let Some(&id) = self.stacks.get(frames) {
+        let frames: Vec<_> = frames.iter().map(|frame| self.frame(frame)).collect();
+        self.stack_of(frames)
+    }
+
+    /// The same, for frames that are interned already. With none, the stack is `[unknown]`.
+    pub fn stack_of(&mut self, frames: impl IntoIterator<Item = FrameId>) -> StackId {
+        let stack = frames.into_iter().fold(None, |caller, frame| Some(self.call(caller, frame)));
+        stack.unwrap_or_else(|| self.stack(&[Frame::named("[unknown]")]))
+    }
+
+    /// Interns a frame.
+    pub fn frame(&mut self, frame: &Frame) -> FrameId {
+        if let Some(&id) = self.frames.get(frame) {
             return id;
         }
-        let id = StackId(self.stacks.len() as u32);
-        self.stacks.insert(frames.into(), id);
-        let cleaned = frames.iter().map(|frame| Frame { function: clean(&frame.function).into(), ..frame.clone() });
-        self.define(Definition::Stack(cleaned.collect()));
+        let id = FrameId(self.frames.len() as u32);
+        self.frames.insert(frame.clone().into(), id);
+        let [function, module, file] = [&frame.function, &frame.module, &frame.file].map(|text| clean(text).into());
+        self.define(Definition::Frame(Frame { function, module, file, line: frame.line }.into()));
+        id
+    }
+
+    /// The stack with one frame more than `caller`.
+    pub(crate) fn call(&mut self, caller: Option<StackId>, frame: FrameId) -> StackId {
+        if let Some(full) = caller.filter(|it| self.catalog.stacks[it.index()].depth as usize >= Frame::MAX_DEPTH) {
+            return full;
+        }
+        let next = StackId(self.stacks.len() as u32);
+        let id = *self.stacks.entry((caller, frame)).or_insert(next);
+        if id == next {
+            self.define(Definition::Stack(caller, frame));
+        }
         id
     }
 

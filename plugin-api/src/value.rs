@@ -100,13 +100,12 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The value of a name, text or stack field.
+    /// The value of a name or text field.
     #[inline]
     pub fn text(self, catalog: &'a Catalog) -> Option<&'a str> {
         match self {
             Value::Name(name) => Some(catalog.name(name)),
             Value::Text(text) => Some(text),
-            Value::Stack(stack) => Some(catalog.folded_stack(stack)),
             _ => None,
         }
     }
@@ -124,7 +123,8 @@ impl<'a> Value<'a> {
             Value::Address(value) => _ = write!(out, "{value:#x}"),
             Value::Float(value) => _ = write!(out, "{value:?}"),
             Value::Bool(value) => out.push_str(if value { "true" } else { "false" }),
-            Value::Name(_) | Value::Text(_) | Value::Stack(_) => out.extend(self.text(catalog)),
+            Value::Name(_) | Value::Text(_) => out.extend(self.text(catalog)),
+            Value::Stack(stack) => out.push_str(&catalog.folded_stack(stack)),
         }
     }
 }

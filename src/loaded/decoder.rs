@@ -124,14 +124,10 @@ impl Ids {
     }
 
     fn stack(&mut self, stream: &Stream, entry: u32, sink: &mut Sink) -> StackId {
-        *self.stacks.entry(entry).or_insert_with(|| {
-            sink.stack(
-                &parts(stream, entry)
-                    .into_iter()
-                    .map(|function| Frame { function, ..Frame::default() })
-                    .collect::<Vec<_>>(),
-            )
-        })
+        *self
+            .stacks
+            .entry(entry)
+            .or_insert_with(|| sink.stack(&parts(stream, entry).into_iter().map(Frame::named).collect::<Vec<_>>()))
     }
 
     #[inline]

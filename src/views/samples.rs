@@ -48,7 +48,7 @@ impl View for Samples {
         for (&stack, &count) in &self.0 {
             // A recursive function counts once in each sample.
             let mut seen = HashSet::default();
-            for (depth, frame) in catalog.stack(stack).iter().rev().enumerate() {
+            for (depth, (_, frame)) in catalog.stack(stack).enumerate() {
                 let key @ (function, module) = (frame.function.as_str(), frame.module.as_str());
                 let entry = functions.entry(key).or_insert(Function { function, module, ..Function::default() });
                 entry.self_samples += if depth == 0 { count } else { 0 };

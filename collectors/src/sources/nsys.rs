@@ -256,9 +256,7 @@ impl<'a> Reader<'a> {
         let (stacks, kind) = (self.stacks("SAMPLING_CALLCHAINS")?, self.import.kind("cpu.sample", Shape::Sample));
         self.database.scan(SAMPLES, "id start cpu globalTid", |[id, start, cpu, global]| {
             let stack = stacks.get(&id.or_zero()).copied();
-            let leaf = stack
-                .and_then(|stack| self.import.sink.catalog().stack(stack).last())
-                .map_or("sample".to_owned(), |it| it.function.clone());
+            let leaf = stack.map_or("sample".to_owned(), |it| self.import.sink.catalog().leaf(it).function.clone());
             let (thread, name) = (self.thread(global), self.import.sink.name(&leaf));
             let fields = [("stack", stack.map_or(Arg::Absent, Arg::Stack)), ("cpu", cpu.arg())];
             self.span(thread, name, start, start).inspect(|&event| self.import.emit(kind, event, fields));

@@ -61,6 +61,7 @@ impl Table {
     pub fn value(&mut self, value: Value, catalog: &Catalog) -> &mut Self {
         match (value, value.text(catalog)) {
             (_, Some(text)) => return self.text(text),
+            (Value::Stack(stack), _) => return self.text(&catalog.folded_stack(stack)),
             (Value::Float(f64::NEG_INFINITY), _) => return self.text("-inf"),
             _ => {}
         }

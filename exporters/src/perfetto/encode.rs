@@ -1,5 +1,6 @@
 //! Turns each event into the part of a `TrackEvent` that does not depend on its neighbours.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use foldhash::HashSet;
@@ -152,15 +153,17 @@ impl Encoder {
     }
 
     /// The table, id and text of everything that a track's events refer to.
-    pub fn interned<'a>(&'a self, catalog: &'a Catalog, track: TrackId) -> Vec<(u32, u64, &'a str)> {
+    pub fn interned<'a>(&'a self, catalog: &'a Catalog, track: TrackId) -> Vec<(u32, u64, Cow<'a, str>)> {
         let uses = &self.uses[track.index()];
         let names = self.annotation_names(catalog, uses).into_iter();
-        let mut entries: Vec<_> = names.map(|(iid, name)| (interned::ANNOTATION_NAMES, iid, name)).collect();
-        entries
-            .extend(uses.kinds.iter().map(|&id| (interned::CATEGORIES, u64::from(id.0) + 1, &*catalog.kind(id).name)));
-        entries.extend(uses.names.iter().map(|&id| (interned::EVENT_NAMES, name_iid(id), catalog.name(id))));
-        entries.extend(uses.strings.iter().map(|&id| (interned::STRINGS, name_iid(id), catalog.name(id))));
-        entries.extend(uses.stacks.iter().map(|&id| (interned::STRINGS, stack_iid(id), catalog.folded_stack(id))));
+        let kinds = uses.kinds.iter().map(|&id| (interned::CATEGORIES, u64::from(id.0) + 1, &*catalog.kind(id).name));
+        let stacks = uses.stacks.iter().map(|&id| (interned::STRINGS, stack_iid(id), catalog.folded_stack(id).into()));
+        let mut entries: Vec<_> = (names.map(|(iid, name)| (interned::ANNOTATION_NAMES, iid, name)).chain(kinds))
+            .chain(uses.names.iter().map(|&id| (interned::EVENT_NAMES, name_iid(id), catalog.name(id))))
+            .chain(uses.strings.iter().map(|&id| (interned::STRINGS, name_iid(id), catalog.name(id))))
+            .map(|(table, iid, text)| (table, iid, text.into()))
+            .chain(stacks)
+            .collect();
         entries.sort_unstable();
         entries
     }

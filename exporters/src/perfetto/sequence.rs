@@ -148,10 +148,10 @@ impl<'a> Sequences<'a> {
         })?;
         for entries in self.encoder.interned(self.catalog, track).chunks(64) {
             self.intern(|out| {
-                for &(table, iid, text) in entries {
-                    out.message(table, |out| {
-                        out.uint(interned::IID, iid);
-                        out.bytes(interned::TEXT, text);
+                for (table, iid, text) in entries {
+                    out.message(*table, |out| {
+                        out.uint(interned::IID, *iid);
+                        out.bytes(interned::TEXT, &**text);
                     });
                 }
             })?;

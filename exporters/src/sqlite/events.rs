@@ -301,6 +301,7 @@ fn write_json(value: Value, catalog: &Catalog, json: &mut String) {
         return json.push_str(&json_string(text));
     }
     let quote = match value {
+        Value::Stack(stack) => return json.push_str(&json_string(&catalog.folded_stack(stack))),
         Value::Address(_) => "\"",
         Value::Uint(value) if value > i64::MAX as u64 => "\"",
         Value::Float(value) if !value.is_finite() => "\"",
