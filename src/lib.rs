@@ -7,6 +7,7 @@ pub mod capture;
 mod cli;
 mod commands;
 mod input;
+mod launcher;
 mod loaded;
 mod output;
 mod procfs;

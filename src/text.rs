@@ -75,6 +75,11 @@ pub fn duration(ns: u64) -> String {
     }
 }
 
+/// Such as "1 wait" or "2 waits".
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
 }

@@ -64,7 +64,7 @@ impl Scratch {
     /// Exports what `produce` emits, given the track of a thread.
     pub fn export(&self, options: &str, produce: impl FnOnce(&mut Sink, TrackId)) -> Run {
         write_capture(&self.path("made.tbus"), |sink| {
-            let host = sink.track(Track::new(None, "host", Role::Host { rank: None, origin_ns: None }));
+            let host = sink.track(Track::new(None, "host", Role::HOST));
             let process =
                 sink.track(Track::new(host, "app", Role::Process { pid: 10, parent_pid: None, command: "app".into() }));
             let thread = sink.track(Track::new(process, "main", Role::Thread { tid: 10 }));

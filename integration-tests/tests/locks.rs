@@ -47,7 +47,7 @@ fn holds_of_one_mutex_never_overlap() {
 #[test]
 fn the_default_mode_records_only_the_wait_and_the_hold_after_it() {
     let scratch = Scratch::new();
-    let run = record(&scratch, "default", &["contend"]).complete().says(&["most contended locks", "1 waits"]);
+    let run = record(&scratch, "default", &["contend"]).complete().says(&["most contended locks", "1 wait "]);
     let calls = "SELECT c.name, t.name, contended, duration >= 50e6 FROM kind_lock_call c JOIN threads t USING (tid)";
     assert_eq!(run.sqlite(calls), json!([["pthread_mutex_lock", "waiter", 1, 1]]));
     assert_eq!(run.sqlite("SELECT duration >= 20e6, unfinished FROM kind_lock_held"), json!([[1, 0]]));

@@ -55,7 +55,7 @@ pub use registry::{Configured, Part, Plugin, contain};
 pub use relay::Relay;
 pub use settings::{SettingsError, schema_of};
 pub use sink::Sink;
-pub use source::{Input, Source};
+pub use source::{Input, Source, rank_in_name};
 pub use summary::{Gap, Summary, Totals};
 pub use tasks::Tasks;
 pub use track::{Role, Track};

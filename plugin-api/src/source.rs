@@ -31,9 +31,23 @@ pub trait Input {
     /// Another file, such as one inside this folder.
     fn sibling(&self, path: &Path) -> Result<Box<dyn Input + '_>>;
 
-    /// Defines the root track for what is read from this input.
+    /// The rank in the name of the file, or else of its folder.
+    fn named_rank(&self) -> Option<u32> {
+        self.path().iter().rev().take(2).find_map(|name| rank_in_name(&name.to_string_lossy()))
+    }
+
+    /// Defines the root track for what is read from this input. Most formats do not store a rank.
     fn add_host(&self, sink: &mut Sink) -> TrackId {
         let name = self.path().file_name().unwrap_or(self.path().as_os_str()).to_string_lossy();
-        sink.track(Track::new(None, name, Role::Host { rank: None, origin_ns: None }))
+        sink.track(Track::new(None, name, Role::Host { rank: self.named_rank(), world_size: None, origin_ns: None }))
     }
+}
+
+/// The number in a name such as `rank-3`, `run_rank3.sqlite` or `rank_3.json`.
+pub fn rank_in_name(name: &str) -> Option<u32> {
+    name.match_indices("rank").find_map(|(at, word)| {
+        let after = &name[at + word.len()..];
+        let digits = after.strip_prefix(['-', '_']).unwrap_or(after).split(|c: char| !c.is_ascii_digit()).next()?;
+        digits.parse().ok().filter(|_| !name[..at].ends_with(char::is_alphabetic))
+    })
 }

@@ -12,6 +12,9 @@ pub enum Role {
     Host {
         /// Its place in a job of many ranks.
         rank: Option<u32>,
+        /// The number of ranks in that job.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        world_size: Option<u32>,
         /// The wall-clock time, in nanoseconds since 1970, at which its timestamps are 0.
         origin_ns: Option<i64>,
     },
@@ -35,6 +38,11 @@ pub enum Role {
     },
     /// Any other row of the timeline.
     Group,
+}
+
+impl Role {
+    /// A host of which nothing is known yet.
+    pub const HOST: Role = Role::Host { rank: None, world_size: None, origin_ns: None };
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -16,7 +16,7 @@ use crate::output::{self, Folder, Highlights, Progress};
 use crate::profile::Profile;
 use crate::recorder::{self, CannotRun, Signals};
 use crate::sys::Inherited;
-use crate::{capture, text};
+use crate::{capture, launcher, text};
 
 pub const OWN_FAILURE: u8 = 125;
 const CANNOT_RUN: u8 = 126;
@@ -27,7 +27,11 @@ pub fn run(options: &Options, command: &[OsString], inherited: Inherited) -> Res
     let mut signals = Signals::take_over()?;
     let profile = Profile::load(options)?;
     let label = Path::new(&command[0]).file_name().unwrap_or_default().to_string_lossy();
-    let mut folder = Folder::claim(profile.output_dir.as_deref(), &label, options.force)?;
+    let place = launcher::place().filter(|place| place.world_size != Some(1) && !profile.output_differs_by_rank);
+    let mut folder = match (profile.output_dir.as_deref(), place) {
+        (Some(job), Some(place)) => output::claim_rank_folder(job, place, options.force)?,
+        (path, _) => Folder::claim(path, &label, options.force)?,
+    };
 
     let mut bus = Bus::default();
     let limits =

@@ -36,6 +36,8 @@ pub struct Folder {
     made: Vec<PathBuf>,
     /// The files of an earlier run, which stay until this one has something to replace them with.
     earlier: Vec<PathBuf>,
+    /// Other folders, whose earlier runs go at the same time.
+    replaced: Vec<Folder>,
 }
 
 /// The capture that a path stands for: that in an output folder, or the unfinished one in its place. Any other
@@ -88,9 +90,14 @@ impl Folder {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!(taken()),
             result => result.with_context(cannot)?,
         }
-        let (folder, owner) = (Folder { path, made, earlier }, procfs::identity(std::process::id() as i32));
+        let (folder, owner) =
+            (Folder { path, made, earlier, replaced: Vec::new() }, procfs::identity(std::process::id() as i32));
         fs::write(folder.path.join(STAGING).join(OWNER), owner.unwrap_or_default()).with_context(cannot)?;
         Ok(folder)
+    }
+
+    pub fn also_replace(&mut self, other: Folder) {
+        self.replaced.push(other);
     }
 
     pub fn path(&self) -> &Path {
@@ -172,6 +179,11 @@ impl Folder {
     }
 
     fn remove_earlier(&mut self) -> Result<()> {
+        for mut other in std::mem::take(&mut self.replaced) {
+            other.remove_earlier()?;
+            // So that it goes too, if that leaves it empty.
+            other.made = vec![other.path.clone()];
+        }
         for name in std::mem::take(&mut self.earlier) {
             let path = self.path.join(&name);
             fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;

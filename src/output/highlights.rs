@@ -84,12 +84,17 @@ impl fmt::Display for Highlights {
             .largest(SHOWN)
             .map(|((pid, lock), tally)| (format!("{lock:#x} in process {pid}"), tally))
             .collect();
-        for (title, unit, rows) in [("top kernels", "calls", kernels), ("most contended locks", "waits", locks)] {
+        for (title, unit, rows) in [("top kernels", "call", kernels), ("most contended locks", "wait", locks)] {
             if !rows.is_empty() {
                 write!(f, "\n  {title}:")?;
             }
             for (name, tally) in rows {
-                write!(f, "\n    {:>9} {:>9} {unit}  {name}", text::duration(tally.total_ns), tally.count)?;
+                write!(
+                    f,
+                    "\n    {:>9} {:>15}  {name}",
+                    text::duration(tally.total_ns),
+                    text::count(tally.count, unit)
+                )?;
             }
         }
         Ok(())

@@ -4,6 +4,7 @@ mod export;
 mod folder;
 mod highlights;
 mod progress;
+mod ranks;
 
 use std::fmt::Write;
 
@@ -14,6 +15,7 @@ pub use export::{Exports, export};
 pub use folder::{Folder, control_link, find_capture};
 pub use highlights::Highlights;
 pub use progress::Progress;
+pub use ranks::claim_rank_folder;
 
 use crate::text;
 
@@ -32,8 +34,12 @@ pub fn conclude(folder: Folder, summary: &Summary, exit_status: Option<u8>, high
     let published = folder.publish(summary, exit_status);
     let counts: Vec<_> = summary.collectors.iter().map(|(name, totals)| format!("{name} {}", totals.events)).collect();
     let verdict = if summary.complete { "complete" } else { "INCOMPLETE" };
-    let mut report =
-        format!("trace {verdict}: {} events ({}), {} dropped", summary.events(), counts.join(", "), summary.dropped());
+    let mut report = format!(
+        "trace {verdict}: {} ({}), {} dropped",
+        text::count(summary.events(), "event"),
+        counts.join(", "),
+        summary.dropped()
+    );
     for gap in summary.gaps.iter().take(GAPS_SHOWN) {
         write!(report, "\n  missing: {}: {}", text::printable(&gap.collector), text::shortened(&gap.reason, 400))?;
     }

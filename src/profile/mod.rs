@@ -15,7 +15,6 @@ use serde_json::{Map, Value as Json};
 use tracebus_plugin_api::{CollectorConfig, Configured, ExporterConfig, Part, SettingsError, Source};
 
 pub use capture::{Capture, OnFull, Start};
-pub use placeholders::rank;
 pub use schema::schema;
 
 use crate::cli::Options;
@@ -59,6 +58,8 @@ struct Output {
 
 pub struct Profile {
     pub output_dir: Option<PathBuf>,
+    /// Its placeholders give each rank of a job another folder.
+    pub output_differs_by_rank: bool,
     pub capture: Capture,
     pub collectors: Vec<(String, Box<dyn CollectorConfig>)>,
     pub sources: Vec<(String, Box<dyn Source>)>,
@@ -83,8 +84,10 @@ impl Profile {
             ),
             (None, None) => None,
         };
+        let pattern = options.output.as_deref().or(document.output.dir.as_deref());
         let mut profile = Profile {
             output_dir,
+            output_differs_by_rank: pattern.is_some_and(placeholders::differs_by_rank),
             capture: document.capture,
             collectors: Vec::new(),
             sources: Vec::new(),

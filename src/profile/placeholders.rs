@@ -4,18 +4,16 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use crate::launcher;
 use crate::text::suggest;
 
 const NAMES: [&str; 6] = ["pid", "hostname", "rank", "job", "env{NAME}", "q{NAME}"];
 
-/// The innermost launcher comes first: torchrun under Slurm sets both of theirs.
-const RANK_VARIABLES: [&str; 7] =
-    ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "PALS_RANKID", "SLURM_PROCID"];
-const JOB_VARIABLES: [&str; 5] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID", "TORCHELASTIC_RUN_ID"];
-
-/// This process's rank, if a launcher gave it one.
-pub fn rank() -> Option<u32> {
-    RANK_VARIABLES.iter().find_map(|name| env::var(name).ok()?.parse().ok())
+/// Whether the pattern already gives each rank a folder of its own.
+pub fn differs_by_rank(pattern: &Path) -> bool {
+    let pattern = pattern.to_string_lossy();
+    let mut variables = pattern.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+    pattern.contains("%rank%") || pattern.contains("%pid%") || variables.any(launcher::is_rank_variable)
 }
 
 /// A message, and the next step.
@@ -56,8 +54,8 @@ fn value(name: &str) -> Result<OsString, Fault> {
         "" => "%".into(),
         "pid" => std::process::id().to_string().into(),
         "hostname" => nix::unistd::gethostname().unwrap_or_default(),
-        "rank" => rank().unwrap_or(0).to_string().into(),
-        "job" => JOB_VARIABLES.iter().find_map(env::var_os).unwrap_or_else(|| "0".into()),
+        "rank" => launcher::place().map_or(0, |place| place.rank).to_string().into(),
+        "job" => launcher::job(),
         _ => return Err(Fault(format!("%{name}% is not a placeholder"), suggest(name, NAMES))),
     })
 }

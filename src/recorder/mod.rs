@@ -25,9 +25,9 @@ use tracebus_plugin_api::{Launch, Role, Run, Sink, Tasks, Track};
 pub use signals::Signals;
 
 use crate::capture::Remote;
-use crate::profile::{self, Profile};
+use crate::profile::Profile;
 use crate::sys::{self, Inherited};
-use crate::{procfs, text};
+use crate::{launcher, procfs, text};
 use clock::{Timebase, now_ns};
 use collectors::Collectors;
 use control::Control;
@@ -104,7 +104,8 @@ pub fn record(
     started: impl FnOnce(&Path) -> Result<()>,
 ) -> Result<u8> {
     let hostname = nix::unistd::gethostname()?.to_string_lossy().into_owned();
-    let role = Role::Host { rank: profile::rank(), origin_ns: Some(clock::origin_ns()) };
+    let (rank, world_size) = launcher::place().map_or((None, None), |place| (Some(place.rank), place.world_size));
+    let role = Role::Host { rank, world_size, origin_ns: Some(clock::origin_ns()) };
     let mut launch = Launch::new(sink.track(Track::new(None, hostname, role)));
     let collectors = Collectors::start(profile, &mut launch, sink)?;
     let (inbox, timebase) = (Inbox::open()?, Timebase::new());

@@ -318,7 +318,7 @@ impl<'a> Reader<'a> {
             self.import.rename(self.import.host, &name.text())
         })?;
         self.database.scan("TARGET_INFO_SESSION_START_TIME", "utcEpochNs", |[origin]| {
-            self.import.describe_host(None, origin.int())
+            self.import.describe_host(None, None, origin.int())
         })
     }
 

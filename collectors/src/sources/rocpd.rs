@@ -104,9 +104,10 @@ impl Reader<'_> {
             self.import.rename(host, &name.text());
             self.hosts.insert(id.or_zero(), host);
         })?;
-        self.database.scan("tracebus_host", "nid rank origin", |[node, rank, origin]| {
+        self.database.scan("tracebus_host", "nid rank world_size origin", |[node, rank, size, origin]| {
             self.import.host = self.hosts.get(&node.or_zero()).copied().unwrap_or(self.import.host);
-            self.import.describe_host(rank.int().and_then(|rank| rank.try_into().ok()), origin.int());
+            let [rank, size] = [rank, size].map(|cell| cell.int().and_then(|number| number.try_into().ok()));
+            self.import.describe_host(rank, size, origin.int());
         })?;
         self.database.scan("processes", "nid pid command start end", |[node, pid, command, start, end]| {
             let process = self.process(node, pid);

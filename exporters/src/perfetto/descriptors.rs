@@ -44,17 +44,20 @@ fn place(out: &mut Vec<u8>, parent: Option<TrackId>, name: &str) {
 
 /// What the descriptors cannot say, as JSON by uuid: the hosts, and the parents of processes and devices.
 pub fn tree(catalog: &Catalog) -> String {
-    let (mut hosts, mut parents) = (Vec::new(), Vec::new());
+    let (mut hosts, mut world_sizes, mut parents) = (Vec::new(), Vec::new(), Vec::new());
     for (id, track) in catalog.tracks() {
         match (&track.role, track.parent) {
-            (Role::Host { rank, origin_ns }, _) => hosts.push((Uuid::lane(id, 0), &track.name, rank, origin_ns)),
+            (Role::Host { rank, world_size, origin_ns }, _) => {
+                hosts.push((Uuid::lane(id, 0), &track.name, rank, origin_ns));
+                world_sizes.push(world_size);
+            }
             (Role::Process { .. } | Role::Device { .. }, Some(parent)) => {
                 parents.push((Uuid::lane(id, 0), Uuid::lane(parent, 0)))
             }
             _ => {}
         }
     }
-    serde_json::json!({"hosts": hosts, "parents": parents}).to_string()
+    serde_json::json!({"hosts": hosts, "world_sizes": world_sizes, "parents": parents}).to_string()
 }
 
 /// The pid that each process has in the file.

@@ -158,10 +158,10 @@ impl Places {
         for (&id, &Owner { node, process }) in &self.processes {
             let host = &catalog.track(TrackId(node as u32)).name;
             insert("node", "id, hash, machine_id, hostname", params![node, node, format!("{host}#{node}"), host])?;
-            if let Role::Host { rank, origin_ns } = catalog.track(TrackId(node as u32)).role {
+            if let Role::Host { rank, world_size, origin_ns } = catalog.track(TrackId(node as u32)).role {
                 database
-                    .prepare_cached("INSERT OR IGNORE INTO tracebus_host VALUES (?, ?, ?)")?
-                    .execute(params![node, rank, origin_ns])?;
+                    .prepare_cached("INSERT OR IGNORE INTO tracebus_host VALUES (?, ?, ?, ?)")?
+                    .execute(params![node, rank, origin_ns, world_size])?;
             }
             let track = catalog.track(id);
             let (pid, parent, command) = match &track.role {

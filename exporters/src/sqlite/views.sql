@@ -259,7 +259,7 @@ CREATE TABLE tracebus_summary (complete INTEGER NOT NULL, events INTEGER NOT NUL
 CREATE TABLE tracebus_gaps (collector TEXT NOT NULL, reason TEXT NOT NULL, dropped INTEGER NOT NULL, timestamp BIGINT);
 
 -- `origin` is the wall-clock time, in nanoseconds since 1970, at which the timestamps of a node are 0.
-CREATE TABLE tracebus_host (nid INTEGER PRIMARY KEY, rank INTEGER, origin BIGINT);
+CREATE TABLE tracebus_host (nid INTEGER PRIMARY KEY, rank INTEGER, origin BIGINT, world_size INTEGER);
 
 -- Events of the shape `row`, for which rocpd has no table. The timestamp is the start of the slice they belong to.
 CREATE TABLE tracebus_row (event_id INTEGER PRIMARY KEY, track_id INTEGER NOT NULL, timestamp BIGINT);

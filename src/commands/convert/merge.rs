@@ -97,7 +97,7 @@ fn stage(input: Recognized, capture: PathBuf) -> Result<Staged> {
     let ((), catalog) = bus.run(|sink| input.read(sink))?;
     writer.into_inner().finish()?;
     let hosts = catalog.tracks().filter(|(_, track)| track.parent.is_none()).map(|(id, track)| match track.role {
-        Role::Host { rank, origin_ns } => ((id, rank), origin_ns),
+        Role::Host { rank, origin_ns, .. } => ((id, rank), origin_ns),
         _ => ((id, None), None),
     });
     let (ranks, origins): (_, Vec<_>) = hosts.unzip();

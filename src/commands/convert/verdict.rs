@@ -9,17 +9,15 @@ use super::selection::Selection;
 use crate::bus::Tap;
 use crate::text;
 
-/// Sources give the size of a job in a note, which every export that has a summary carries along.
-fn job_size(note: &str) -> Option<u64> {
-    note.strip_prefix("the job has ")?.strip_suffix(" ranks")?.parse().ok()
-}
-
 /// A job has the ranks from 0 up to its size, or at least up to the highest that is there.
 pub fn report_missing_ranks(sink: &mut Sink) {
-    let rank = |role: &Role| if let Role::Host { rank, .. } = role { rank.map(u64::from) } else { None };
-    let present: BTreeSet<u64> = sink.catalog().tracks().filter_map(|(_, track)| rank(&track.role)).collect();
-    let Some(last) = present.last() else { return };
-    let size = Summary::of(sink.catalog()).notes.iter().filter_map(|note| job_size(note)).fold(last + 1, u64::max);
+    let (mut present, mut size) = (BTreeSet::new(), 0);
+    for (_, track) in sink.catalog().tracks() {
+        if let Role::Host { rank: Some(rank), world_size, .. } = track.role {
+            present.insert(u64::from(rank));
+            size = size.max(u64::from(rank) + 1).max(world_size.unwrap_or(0).into());
+        }
+    }
     let (mut missing, mut next) = (Vec::new(), 0);
     for rank in present.into_iter().chain([size]) {
         match rank - next {

@@ -37,7 +37,7 @@ struct Outer {
     has_events: bool,
     base_ns: Option<i64>,
     rank: Option<u32>,
-    world_size: Option<u64>,
+    world_size: Option<u32>,
     devices: Vec<DeviceProperties>,
     overflowed: bool,
     damage: Damage,
@@ -77,11 +77,7 @@ impl Source for ChromeJson {
         ensure!(outer.has_events, "`traceEvents` is not an array");
         let origin_ns = outer.base_ns.or(events.counts_from_1970().then_some(0));
         let (mut import, damage) = events.finish();
-        import.describe_host(outer.rank, origin_ns);
-        if let Some(size @ 2..) = outer.world_size {
-            // `convert` knows this wording, and names the ranks that a merge lacks.
-            import.sink.note(format!("the job has {size} ranks"));
-        }
+        import.describe_host(outer.rank, outer.world_size, origin_ns);
         // A kernel's device number is not always an id in this list, but a job's GPUs are nearly always alike.
         let alike = outer.devices.windows(2).all(|pair| pair[0].name == pair[1].name);
         match outer.devices.first() {
@@ -120,8 +116,9 @@ fn parse_file(file: impl Read, blocks: &SyncSender<Block>) -> Outer {
             "deviceProperties" => outer.devices = stream.value().unwrap_or_default(),
             _ => {
                 let value: serde_json::Value = stream.value().unwrap_or_default();
-                outer.rank = value["rank"].as_u64().and_then(|rank| rank.try_into().ok()).or(outer.rank);
-                outer.world_size = value["world_size"].as_u64().or(outer.world_size);
+                let number = |key: &str| value[key].as_u64().and_then(|number| number.try_into().ok());
+                outer.rank = number("rank").or(outer.rank);
+                outer.world_size = number("world_size").or(outer.world_size);
                 outer.overflowed |= value["overflow"] == true;
             }
         }

@@ -73,7 +73,7 @@ impl<'a> Import<'a> {
 
     /// Makes another host the current one, for files that hold several.
     pub fn add_host(&mut self, name: &str) -> TrackId {
-        self.host = self.sink.track(Track::new(None, name, Role::Host { rank: None, origin_ns: None }));
+        self.host = self.sink.track(Track::new(None, name, Role::HOST));
         self.host
     }
 
@@ -126,10 +126,11 @@ impl<'a> Import<'a> {
         devices.into_iter().for_each(|device| self.rename(device, &name));
     }
 
-    pub fn describe_host(&mut self, new_rank: Option<u32>, new_origin_ns: Option<i64>) {
+    pub fn describe_host(&mut self, new_rank: Option<u32>, new_size: Option<u32>, new_origin_ns: Option<i64>) {
         self.sink.update_track(self.host, |track| {
-            if let Role::Host { rank, origin_ns } = &mut track.role {
-                (*rank, *origin_ns) = (new_rank.or(*rank), new_origin_ns.or(*origin_ns));
+            if let Role::Host { rank, world_size, origin_ns } = &mut track.role {
+                (*rank, *world_size, *origin_ns) =
+                    (new_rank.or(*rank), new_size.or(*world_size), new_origin_ns.or(*origin_ns));
             }
         });
     }

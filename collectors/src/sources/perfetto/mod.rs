@@ -78,7 +78,7 @@ impl Source for Perfetto {
             untimed,
             ..
         } = reader;
-        import.describe_host(None, reader.clocks.origin_ns());
+        import.describe_host(None, None, reader.clocks.origin_ns());
         let file = input.path().display();
         for (count, known, what) in [
             (lone_ends, true, "slices end without having begun"),

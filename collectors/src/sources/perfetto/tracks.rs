@@ -26,6 +26,9 @@ pub struct Tracks {
 struct Tree {
     /// The uuid, name, rank and origin of each.
     hosts: Vec<(u64, String, Option<u32>, Option<i64>)>,
+    /// In the order of the hosts.
+    #[serde(default)]
+    world_sizes: Vec<Option<u32>>,
     parents: Vec<(u64, u64)>,
 }
 
@@ -40,7 +43,7 @@ impl Tracks {
         for (index, (uuid, name, rank, origin_ns)) in tree.hosts.into_iter().enumerate() {
             let host = if index == 0 { import.host } else { import.add_host(&name) };
             import.rename(host, &name);
-            import.describe_host(rank, origin_ns);
+            import.describe_host(rank, tree.world_sizes.get(index).copied().flatten(), origin_ns);
             self.resolved.insert(uuid, host);
         }
         self.parents.extend(tree.parents);
