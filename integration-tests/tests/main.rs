@@ -10,6 +10,7 @@ mod support;
 mod capture;
 mod chrome_json;
 mod command_line;
+mod counters;
 mod cuda;
 mod exporters;
 mod header;
