@@ -101,7 +101,7 @@ fn list_shows_exactly_the_built_in_plugins_with_their_settings() {
             .filter(|name| !name.is_empty())
             .collect::<Vec<_>>()
     };
-    assert_eq!(names("collectors"), ["gpu-dispatch", "locks", "markers", "threads"]);
+    assert_eq!(names("collectors"), ["counters", "gpu-dispatch", "locks", "markers", "threads"]);
     assert_eq!(
         names("sources"),
         ["capture", "chrome-json", "nsys", "perfetto", "rocpd", "rocprofv3-csv", "rocprofv3-json"]
