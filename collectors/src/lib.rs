@@ -1,6 +1,7 @@
 //! The built-in collectors, a module each, and the file sources in `sources`. What runs inside the program is in
 //! `agent/`.
 
+mod amd;
 mod counters;
 mod demangle;
 mod gpu_dispatch;

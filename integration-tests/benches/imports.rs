@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 use crate::measure::{Bench, Target, medians, medians_of, peak_megabytes, seconds};
 use crate::support::{TRACE_PROCESSOR, output_of, samples};
 
-fn has_samples(bench: &Bench, what: &str) -> bool {
+pub fn has_samples(bench: &Bench, what: &str) -> bool {
     let found = std::env::var_os("TRACEBUS_SAMPLES").is_some();
     if !found {
         bench.show(what, "not run: TRACEBUS_SAMPLES is not set");

@@ -6,12 +6,13 @@ mod measure;
 mod recording;
 #[path = "../support/mod.rs"]
 mod support;
+mod thread_trace;
 
 use measure::Bench;
 
 type Group = fn(&mut Bench);
 
-const GROUPS: [(&str, Group); 10] = [
+const GROUPS: [(&str, Group); 12] = [
     ("locks", recording::locks),
     ("delivery", recording::delivery),
     ("opencl", recording::opencl),
@@ -21,6 +22,8 @@ const GROUPS: [(&str, Group); 10] = [
     ("csv", exports::csv),
     ("json", imports::json),
     ("sources", imports::sources),
+    ("att", thread_trace::speed),
+    ("att-memory", thread_trace::memory),
     ("memory", recording::memory),
 ];
 

@@ -104,7 +104,17 @@ fn list_shows_exactly_the_built_in_plugins_with_their_settings() {
     assert_eq!(names("collectors"), ["counters", "gpu-dispatch", "locks", "markers", "threads"]);
     assert_eq!(
         names("sources"),
-        ["capture", "chrome-json", "nsys", "perfetto", "rocpd", "rocprofv3-csv", "rocprofv3-json"]
+        [
+            "amd-pc-packets",
+            "amd-thread-trace",
+            "capture",
+            "chrome-json",
+            "nsys",
+            "perfetto",
+            "rocpd",
+            "rocprofv3-csv",
+            "rocprofv3-json"
+        ]
     );
     assert_eq!(names("exporters"), ["csv", "perfetto", "sqlite"]);
     assert_eq!(names("profiles"), ["default", "gpu", "locks"]);

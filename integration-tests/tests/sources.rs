@@ -267,7 +267,7 @@ fn traces_beside_rocprofv3_csv_are_merged_but_no_run_is_read_twice() {
     scratch.write("in/8_kernel_trace.csv", KERNEL_CSV);
     assert_eq!(kernels(&["7_results.db was not read as rocpd"]), (6, 2700));
     scratch.write("in/8_pc_sampling_host_trap.csv", "Sample_Timestamp,Instruction\n5,s_endpgm\n");
-    scratch.convert("out", "", &[&"in"]).expect(0).says(&["INCOMPLETE", "PC samples", "1 dropped"]);
+    assert_eq!(scratch.convert("out", "", &[&"in"]).complete().summary()["kinds"]["gpu.pc_sample"], 1);
 }
 
 #[test]
@@ -295,11 +295,4 @@ fn an_error_of_nsight_systems_is_a_gap_and_a_routine_warning_is_not() {
         scratch.convert("out", "", &[&"in"]).expect(0).sqlite("SELECT reason FROM tracebus_gaps"),
         json!([["in: Nsight Systems: buffer overflow"]])
     );
-}
-
-#[test]
-fn pc_samples_in_rocprofv3_json_are_a_gap_with_no_false_advice() {
-    let scratch = Scratch::new();
-    scratch.write("in", r#"{"rocprofiler-sdk-tool": [{"buffer_records": {"pc_sample_host_trap": [{"a": 1}]}}]}"#);
-    scratch.convert("out", "", &[&"in"]).expect(1).says(&["PC samples, which tracebus reads in no format"]);
 }

@@ -10,6 +10,11 @@ pub trait Source {
     /// Whether the input is in this source's format, judging by its content.
     fn recognizes(&self, input: &dyn Input) -> bool;
 
+    /// Whether reading a folder that it recognises takes care of this entry in it, which is no input by itself.
+    fn includes(&self, _entry: &Path) -> bool {
+        false
+    }
+
     /// Reads the input. Report damage that costs some events with [`Sink::gap`]; an error fails the conversion.
     fn read(&self, input: &dyn Input, sink: &mut Sink) -> Result<()>;
 }

@@ -1,5 +1,7 @@
 //! The `rocprofv3-json` source. In each process's object, the tables of names come before the records.
 
+mod pc_samples;
+
 use foldhash::HashMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -30,7 +32,7 @@ const RECORDS: [&str; 10] = [
     "rocdecode_api",
     "rocjpeg_api",
 ];
-const UNREAD: [&str; 3] = ["counter_collection", "pc_sample_host_trap", "pc_sample_stochastic"];
+const UNREAD: &str = "counter_collection";
 
 #[derive(Clone, Copy, Default, Deserialize)]
 struct Handle {
@@ -128,7 +130,7 @@ impl Source for RocprofJson {
 
     fn read(&self, input: &dyn Input, sink: &mut Sink) -> Result<()> {
         let (mut stream, mut import) = (JsonStream::new(input.open()?), Import::new(input, sink));
-        let keys = [&TABLES[..], &RECORDS, &UNREAD].concat();
+        let keys = [&TABLES[..], &RECORDS, &pc_samples::KEYS, &[UNREAD]].concat();
         let (mut process, mut last_array) = (Process::default(), None);
         while let Some(key) = stream.find_key(&keys) {
             // The same words are also keys of the tool's configuration, whose values are no arrays.
@@ -152,14 +154,14 @@ impl Source for RocprofJson {
                     &keys,
                     with_serde(|text: MarkerText| _ = process.marker_texts.insert(text.key, text.value)),
                 ),
-                _ if UNREAD.contains(&key) => {
+                _ if pc_samples::KEYS.contains(&key) => {
+                    process.samples.read(key, &mut stream, &keys, process.pid, &mut import)
+                }
+                UNREAD => {
                     let mut count = 0;
                     let end = stream.elements(&keys, with_serde(|IgnoredAny| count += 1));
                     if count > 0 {
-                        let why = match key {
-                            "counter_collection" => "is not read from JSON; convert rocprofv3's CSV or database",
-                            _ => "holds PC samples, which tracebus reads in no format",
-                        };
+                        let why = "is not read from JSON; convert rocprofv3's CSV or database";
                         import.sink.gap(format!("{}: {key} {why}", input.path().display()), count, None);
                     }
                     end
@@ -185,6 +187,7 @@ struct Process {
     /// By correlation id.
     marker_texts: HashMap<u64, String>,
     in_records: bool,
+    samples: pc_samples::Reader,
 }
 
 impl Process {
@@ -204,7 +207,7 @@ impl Process {
         self.agents.get(&id?.handle).map(|agent| agent.logical_node_id)
     }
 
-    fn emit(&self, key: &str, record: &Record, import: &mut Import) {
+    fn emit(&mut self, key: &str, record: &Record, import: &mut Import) {
         let (process, id) = (import.process(self.pid), record.correlation_id.internal);
         let times_ns = (record.start_timestamp, record.end_timestamp);
         let operation =
@@ -217,6 +220,9 @@ impl Process {
             let track = import.queue(process, device, dispatch.queue_id.handle as i64, stream as i64);
             let symbol = self.symbols.get(&dispatch.kernel_id);
             let name = symbol.map_or("(unnamed)", |it| it.formatted_kernel_name.as_ref().unwrap_or(&it.kernel_name));
+            if let Some(id) = dispatch.dispatch_id.filter(|_| self.samples.are_expected()) {
+                self.samples.dispatches.add(id, import.sink.name(name), process, device);
+            }
             let details = [
                 ("symbol", symbol.map_or(Arg::Absent, |it| Arg::Text(&it.kernel_name))),
                 ("shared_bytes", dispatch.group_segment_size.into()),

@@ -128,6 +128,7 @@ impl Code {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct InstructionTotal {
     pub code: Code,
+    pub dispatch: Option<u64>,
     /// Its number in a listing of the code.
     pub line: Option<u64>,
     pub category: Option<NameId>,
@@ -142,16 +143,29 @@ pub struct InstructionTotal {
 
 impl InstructionTotal {
     pub fn kind() -> Kind {
-        let kind = Code::kind(GPU_INSTRUCTION_TOTAL, Shape::Row).field("line", Type::Uint);
+        let kind =
+            Code::kind(GPU_INSTRUCTION_TOTAL, Shape::Row).field("dispatch", Type::Uint).field("line", Type::Uint);
         let kind = kind.field("category", Type::Name).field("hits", Type::Uint);
         ["latency", "stall", "idle"].into_iter().fold(kind, |kind, name| kind.field(name, Type::Uint).unit("cycles"))
     }
 
-    pub fn values(&self) -> [Value<'static>; 10] {
+    pub fn values(&self) -> [Value<'static>; 11] {
         let [instruction, source, code_object, pc] = self.code.values();
         let (line, category) = (or_absent(self.line, Value::Uint), or_absent(self.category, Value::Name));
         let [hits, latency, stall, idle] = [self.hits, self.latency, self.stall, self.idle].map(Value::Uint);
-        [instruction, source, code_object, pc, line, category, hits, latency, stall, idle]
+        [
+            instruction,
+            source,
+            code_object,
+            pc,
+            or_absent(self.dispatch, Value::Uint),
+            line,
+            category,
+            hits,
+            latency,
+            stall,
+            idle,
+        ]
     }
 }
 

@@ -110,19 +110,29 @@ fn walk<'a>(
             // The rest of an output folder repeats its capture.
             entries.skip_current_dir();
         }
-        let input =
-            PathInput::new(&file, progress, scratch).with_context(|| format!("cannot read {}", file.display()))?;
-        match profile.sources.iter().find(|(_, source)| source.recognizes(&input)) {
-            Some((name, source)) if is_folder => {
-                inputs.push(Recognized { name, source: &**source, input, files: Vec::new() })
+        let mut around = inputs.iter().rev().filter(|it| Some(it.input.path()) == file.parent());
+        if around.any(|folder| folder.source.includes(&file)) {
+            is_folder.then(|| entries.skip_current_dir());
+            continue;
+        }
+        let open =
+            || PathInput::new(&file, progress, scratch).with_context(|| format!("cannot read {}", file.display()));
+        let input = open()?;
+        let mut sources = profile.sources.iter().filter(|(_, source)| source.recognizes(&input));
+        if is_folder {
+            // Each takes its own files from it.
+            for (name, source) in sources {
+                inputs.push(Recognized { name, source: &**source, input: open()?, files: Vec::new() });
             }
+            continue;
+        }
+        match sources.next() {
             Some((name, source)) => {
                 match inputs.iter_mut().rfind(|it| it.name == name && Some(it.input.path()) == file.parent()) {
                     Some(folder) => folder.files.push(file),
                     None => inputs.push(Recognized { name, source: &**source, input, files: vec![file] }),
                 }
             }
-            None if is_folder => {}
             None if entry.depth() == 0 => {
                 bail!("cannot read {}: {}", path.display(), Unknown::of(&input).why_not(profile))
             }

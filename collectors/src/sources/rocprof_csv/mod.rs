@@ -1,6 +1,7 @@
 //! The `rocprofv3-csv` source.
 
 mod own;
+mod pc_samples;
 mod sheet;
 mod tables;
 
@@ -22,7 +23,7 @@ settings! {
 register!(Plugin::source::<RocprofCsv>("rocprofv3-csv"));
 
 /// A folder's files are named `<prefix>_<one of these>.csv`, with a prefix for each process or run.
-const SUFFIXES: [&str; 13] = [
+const SUFFIXES: [&str; 14] = [
     "kernel_trace",
     "hip_api_trace",
     "hsa_api_trace",
@@ -34,6 +35,7 @@ const SUFFIXES: [&str; 13] = [
     "memory_allocation_trace",
     "scratch_memory_trace",
     "counter_collection",
+    "pc_sampling",
     "agent_info",
     "stats",
 ];
@@ -86,14 +88,8 @@ impl Source for RocprofCsv {
             input.path().is_dir() || files.iter().any(|file| file.table < Table::Agents),
             "it has no events; convert the *_trace.csv beside it, or their folder"
         );
-        for file in &files {
-            match file.table {
-                Table::PcSamples => file.report_unread("tracebus does not read PC samples", sink)?,
-                Table::OwnKind => {
-                    file.report_unread("convert the capture, trace.db or trace.pftrace of that run instead", sink)?
-                }
-                _ => {}
-            }
+        for file in files.iter().filter(|file| file.table == Table::OwnKind) {
+            file.report_unread("convert the capture, trace.db or trace.pftrace of that run instead", sink)?;
         }
         own::inherit_gaps(input, sink)?;
         if !files.iter().any(|file| file.table.has_events()) {
@@ -109,7 +105,8 @@ impl Source for RocprofCsv {
         let mut import = Import::new(input, sink);
         for (scope, (prefix, mut files)) in runs.into_iter().enumerate() {
             files.sort_by_key(|file| file.table);
-            let mut run = Run::new(scope as u64, prefix.parse().ok());
+            let has_samples = files.iter().any(|file| file.table == Table::PcSamples);
+            let mut run = Run::new(scope as u64, prefix.parse().ok(), has_samples);
             for File { input: file, header, table } in files {
                 let read = run.read(table, &header, &*file, &mut import);
                 if input.path().is_dir() { read.with_context(|| file.path().display().to_string())? } else { read? }

@@ -4,8 +4,9 @@ use foldhash::HashMap;
 use tracebus_plugin_api::kinds::{GPU_API, GPU_COPY, GPU_KERNEL};
 use tracebus_plugin_api::{Event, Input, Result, Shape, TrackId};
 
+use super::pc_samples;
 use super::sheet::{Header, Row};
-use crate::sources::amd::{self, GPU_ALLOCATION, GPU_COUNTER};
+use crate::sources::amd::{self, Dispatches, GPU_ALLOCATION, GPU_COUNTER};
 use crate::sources::import::{Arg, Damage, Import, geometry};
 
 /// In the order of reading: only calls and counters say which process a thread is in.
@@ -16,8 +17,8 @@ pub enum Table {
     Counters,
     Copies,
     Allocations,
-    /// These two hold events, but are not read.
     PcSamples,
+    /// It holds events, but is not read.
     OwnKind,
     /// The rest hold none.
     Agents,
@@ -47,7 +48,7 @@ impl Table {
     }
 
     pub fn has_events(self) -> bool {
-        self < Table::PcSamples
+        self < Table::OwnKind
     }
 }
 
@@ -59,6 +60,8 @@ pub struct Run {
     pids_by_tid: HashMap<i64, i64>,
     /// Counter tables repeat their kernel on each row, and stand in for a kernel trace if there is none.
     has_kernel_trace: bool,
+    /// Kept only if the run has PC samples.
+    dispatches: Option<Dispatches>,
 }
 
 /// The columns that place any row.
@@ -97,8 +100,14 @@ impl Place {
 }
 
 impl Run {
-    pub fn new(scope: u64, pid: Option<i64>) -> Self {
-        Run { scope, pid, pids_by_tid: HashMap::default(), has_kernel_trace: false }
+    pub fn new(scope: u64, pid: Option<i64>, has_samples: bool) -> Self {
+        Run {
+            scope,
+            pid,
+            pids_by_tid: HashMap::default(),
+            has_kernel_trace: false,
+            dispatches: has_samples.then(Dispatches::default),
+        }
     }
 
     fn place(&mut self, row: &Row, columns: [Option<usize>; 5], import: &mut Import) -> Result<Place> {
@@ -120,6 +129,9 @@ impl Run {
     }
 
     pub fn read(&mut self, table: Table, header: &Header, file: &dyn Input, import: &mut Import) -> Result<()> {
+        if let (Table::PcSamples, Some(dispatches)) = (table, &self.dispatches) {
+            return pc_samples::read(header, file, (self.pid.unwrap_or(0), dispatches), import);
+        }
         // Older counter tables have no times.
         if !matches!(table, Table::Counters | Table::Agents) {
             header.require(&["Start_Timestamp", "End_Timestamp"])?;
@@ -182,6 +194,9 @@ impl Run {
                     let is_new = table == Table::Kernels
                         || (!self.has_kernel_trace
                             && last_dispatch.replace((track, numbers)) != Some((track, numbers)));
+                    if let (Some(dispatches), Some(id)) = (&mut self.dispatches, numbers[5]) {
+                        dispatches.add(id, import.sink.name(&name), place.process, agent.unwrap_or(0));
+                    }
                     // A counter table gives only the product of the three sizes.
                     let size = |x: Option<i64>, y: Option<i64>, z: Option<i64>| {
                         [x, y.or(x.and(Some(1))), z.or(x.and(Some(1)))]
