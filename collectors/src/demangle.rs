@@ -1,4 +1,4 @@
-//! Readable names for C++ symbols.
+//! Readable names for C++ and Rust symbols.
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
@@ -7,6 +7,10 @@ const RECURSION_LIMIT: u32 = 512;
 
 /// `None` if the name is not mangled, or cannot be read.
 pub fn demangle(symbol: &str) -> Option<String> {
+    // First, since Rust's older scheme is also valid C++, with a hash on the end.
+    if let (true, Ok(rust)) = (symbol.starts_with('_'), rustc_demangle::try_demangle(symbol)) {
+        return Some(format!("{rust:#}"));
+    }
     // The library would also read a bare name such as `f` as the type `float`.
     symbol.starts_with("_Z").then_some(())?;
     let parsed = Symbol::new_with_options(symbol, &ParseOptions::default().recursion_limit(RECURSION_LIMIT)).ok()?;
@@ -20,6 +24,7 @@ mod tests {
     #[test]
     fn reads_mangled_names_and_leaves_plain_ones() {
         assert_eq!(demangle("_Z15hipKernelLaunchPii").as_deref(), Some("hipKernelLaunch(int*, int)"));
+        assert_eq!(demangle("_ZN4main4slow17h0123456789abcdefE").as_deref(), Some("main::slow"));
         assert_eq!(demangle("f"), None);
     }
 }

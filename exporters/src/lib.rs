@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod csv;
+mod folded;
 mod perfetto;
 mod sqlite;
 mod unique;

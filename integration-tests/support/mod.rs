@@ -25,7 +25,7 @@ pub fn output_of(command: &mut Command) -> String {
     stdout
 }
 
-/// Compiles `workloads/<source>.c` into a file called `name`, once in each run.
+/// Compiles `workloads/<source>` into a file called `name`, once in each run. A source with no ending is C.
 pub fn compile(source: &str, name: &str, flags: &[&str]) -> PathBuf {
     static BUILT: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("workloads");
@@ -34,8 +34,13 @@ pub fn compile(source: &str, name: &str, flags: &[&str]) -> PathBuf {
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         // Another test process may be running the last build.
         let fresh = folder.join(format!("building-{}", std::process::id()));
-        let source = repository().join(format!("integration-tests/workloads/{source}.c"));
-        output_of(Command::new("cc").args(["-O2", "-Wall", "-pthread"]).arg(source).arg("-o").arg(&fresh).args(flags));
+        let source = repository().join("integration-tests/workloads").join(source);
+        let (source, compiler): (_, &[&str]) = match source.extension().and_then(|ending| ending.to_str()) {
+            Some("rs") => (source, &["rustc", "-O", "--edition=2024"]),
+            Some(_) => (source, &["c++", "-O2", "-Wall", "-pthread"]),
+            None => (source.with_extension("c"), &["cc", "-O2", "-Wall", "-pthread"]),
+        };
+        output_of(Command::new(compiler[0]).args(&compiler[1..]).arg(source).arg("-o").arg(&fresh).args(flags));
         std::fs::rename(fresh, &path).unwrap();
         built.push(path.clone());
     }

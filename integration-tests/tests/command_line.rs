@@ -101,7 +101,7 @@ fn list_shows_exactly_the_built_in_plugins_with_their_settings() {
             .filter(|name| !name.is_empty())
             .collect::<Vec<_>>()
     };
-    assert_eq!(names("collectors"), ["counters", "gpu-dispatch", "locks", "markers", "threads"]);
+    assert_eq!(names("collectors"), ["counters", "cpu-sampling", "gpu-dispatch", "locks", "markers", "threads"]);
     assert_eq!(
         names("sources"),
         [
@@ -116,8 +116,8 @@ fn list_shows_exactly_the_built_in_plugins_with_their_settings() {
             "rocprofv3-json"
         ]
     );
-    assert_eq!(names("exporters"), ["csv", "perfetto", "sqlite"]);
-    assert_eq!(names("profiles"), ["default", "gpu", "locks"]);
+    assert_eq!(names("exporters"), ["csv", "folded", "perfetto", "sqlite"]);
+    assert_eq!(names("profiles"), ["default", "cpu", "gpu", "locks"]);
     assert!(scratch.run("list", &[]).stdout.contains("mode = \"contended\"  [contended, all]"));
 }
 
@@ -128,7 +128,7 @@ fn doctor_gives_a_verdict_on_each_subject_and_a_remedy_for_each_no() {
     let report = scratch.run("doctor", &[]).expect(0).stdout;
     let lines = |start| report.lines().filter(|line| line.trim_start().starts_with(start)).count();
     assert!(lines("yes  threads") == 1 && lines("yes  OpenCL") == 1, "{report}");
-    assert_eq!((lines("yes") + lines("no"), lines("remedy:")), (5, lines("no")));
+    assert_eq!((lines("yes") + lines("no"), lines("remedy:")), (6, lines("no")));
     let without = crate::support::output_of(scratch.command("doctor").env("OCL_ICD_VENDORS", scratch.path("")));
     assert!(without.contains("finds no platform"), "{without}");
 }

@@ -55,6 +55,12 @@ impl Scratch {
         self.run(&format!("record -o out --force {options} --"), program)
     }
 
+    /// What `report` says of the folder `out`, as JSON.
+    #[track_caller]
+    pub fn view(&self, options: &str) -> Json {
+        serde_json::from_str(&self.run(&format!("report out --json --view {options}"), &[]).expect(0).stdout).unwrap()
+    }
+
     /// Converts the inputs to all formats in `folder`.
     pub fn convert(&self, folder: &str, options: &str, inputs: &[&dyn AsRef<Path>]) -> Run {
         let words = format!("convert -o {folder} --force {ALL_FORMATS} {options}");

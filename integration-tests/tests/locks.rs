@@ -7,7 +7,7 @@ fn record(scratch: &Scratch, profile: &str, scenario: &[&str]) -> Run {
     scratch.record(&format!("--profile {profile} --format sqlite"), &[&[&*workload("scenarios")], scenario].concat())
 }
 
-const COUNTS: &str = "SELECT name, count(*) FROM regions WHERE category LIKE 'lock.%' GROUP BY name";
+const COUNTS: &str = "SELECT name, count(*) FROM regions WHERE name LIKE '%mutex%' GROUP BY name";
 
 fn pairs(count: u64) -> serde_json::Value {
     json!([["mutex held", count], ["pthread_mutex_lock", count], ["pthread_mutex_unlock", count]])
@@ -20,16 +20,16 @@ fn four_threads_of_1000_pairs_give_4000_of_each_call_in_every_format() {
         .record(&format!("--profile locks {ALL_FORMATS}"), &[&workload("locks"), "shared", "4", "1000"])
         .complete();
     assert_eq!(run.sqlite(COUNTS), pairs(4000));
-    assert_eq!(run.perfetto("name, count(*)", "slice WHERE category LIKE 'lock.%' GROUP BY name"), pairs(4000));
+    assert_eq!(run.perfetto("name, count(*)", "slice WHERE name LIKE '%mutex%' GROUP BY name"), pairs(4000));
     let calls = run.csv("lock.call");
-    assert_eq!((calls.len(), calls.iter().filter(|row| row["Name"] == "pthread_mutex_lock").count()), (8000, 4000));
+    assert_eq!((calls.len(), calls.iter().filter(|row| row["Name"] == "pthread_mutex_lock").count()), (8004, 4000));
     assert_eq!(run.csv("lock.held").len(), 4000);
     run.assert_no_perfetto_errors();
 
     let threads = json!([["locks"], ["worker-0"], ["worker-1"], ["worker-2"], ["worker-3"]]);
     assert_eq!(run.sqlite("SELECT name FROM threads ORDER BY name"), threads);
     assert_eq!(run.perfetto("name", "thread WHERE tid != 0 ORDER BY name"), threads);
-    assert_eq!(run.sqlite("SELECT count(DISTINCT lock) FROM kind_lock_call"), json!([[1]]));
+    assert_eq!(run.sqlite("SELECT count(DISTINCT lock) FROM kind_lock_call WHERE name LIKE '%mutex%'"), json!([[1]]));
     let total = run.sqlite("SELECT sum(start % 1000003), sum(duration) FROM regions");
     assert_eq!(run.perfetto("sum(ts % 1000003), sum(dur)", "slice"), total);
 }
@@ -84,9 +84,19 @@ fn locks_in_constructors_and_thread_key_destructors_are_recorded() {
 }
 
 #[test]
+fn libraries_can_be_loaded_in_a_loop_beside_read_write_locks() {
+    let scratch = Scratch::new();
+    record(&scratch, "default", &["loading", "200"]).complete();
+    let run = record(&scratch, "locks", &["loading", "200"]).complete();
+    let holds = json!([["read lock held", 400], ["write lock held", 400]]);
+    assert_eq!(run.sqlite("SELECT name, count(*) FROM kind_lock_held GROUP BY name"), holds);
+}
+
+#[test]
 fn thousands_of_threads_are_all_recorded() {
     let scratch = Scratch::new();
     for (scenario, count) in [("brief", 50_000), ("crowd", 1000)] {
+        record(&scratch, "default", &[scenario, &count.to_string()]).complete();
         let run = record(&scratch, "locks", &[scenario, &count.to_string()]).complete();
         assert_eq!(run.sqlite(COUNTS), pairs(count));
         assert_eq!(run.sqlite("SELECT count(*), sum(unfinished) FROM kind_thread"), json!([[count + 1, 0]]));
@@ -107,7 +117,8 @@ fn when_dropping_written_plus_dropped_is_emitted_and_the_slow_thread_survives() 
     let run = record(&scratch, "locks --set capture.buffer=32KiB --set capture.on_full=drop", &["flood", "1000000"]);
     let run = run.expect(0).says(&["INCOMPLETE", "capture.buffer"]);
     let locks = &run.summary()["collectors"]["locks"];
-    assert_eq!(locks["events"].as_u64().unwrap() + locks["dropped"].as_u64().unwrap(), 3 * 1_000_100);
+    // Each pair has a hold, and one thread is started and joined.
+    assert_eq!(locks["events"].as_u64().unwrap() + locks["dropped"].as_u64().unwrap(), 3 * 1_000_100 + 2);
     let slow = "SELECT count(*) FROM kind_lock_call JOIN threads t USING (tid) WHERE t.name = 'slow'";
     assert_eq!(run.sqlite(slow), json!([[200]]));
     assert_eq!(run.sqlite("SELECT complete, dropped FROM tracebus_summary"), json!([[0, locks["dropped"]]]));
@@ -118,13 +129,12 @@ fn when_dropping_written_plus_dropped_is_emitted_and_the_slow_thread_survives() 
 fn programs_run_under_a_preloaded_allocator() {
     let scratch = Scratch::new();
     for allocator in ["libjemalloc.so.2", "libtcmalloc_minimal.so.4"] {
-        let words = "record -o out --force --profile locks --format sqlite --";
-        let output = scratch
-            .command(words)
-            .env("LD_PRELOAD", allocator)
-            .args([&workload("locks"), "shared", "4", "1000"])
-            .output();
-        let run = scratch.finish(words, output.unwrap()).complete();
+        let [_, run] = ["default", "locks"].map(|profile| {
+            let words = format!("record -o out --force --profile {profile} --format sqlite --");
+            let mut command = scratch.command(&words);
+            command.env("LD_PRELOAD", allocator).args([&workload("locks"), "shared", "4", "1000"]);
+            scratch.finish(&words, command.output().unwrap()).complete()
+        });
         assert!(!run.stderr.contains("cannot be preloaded"), "{}", run.stderr);
         assert_eq!(
             run.sqlite("SELECT count(*) FROM kind_lock_call GROUP BY lock ORDER BY 1 DESC LIMIT 1"),

@@ -11,6 +11,7 @@ mod harness;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod call_trees;
 mod capture;
 mod chrome_json;
 mod command_line;
@@ -20,6 +21,7 @@ mod exporters;
 mod header;
 mod install;
 mod kernel_views;
+mod lock_holders;
 mod locks;
 mod markers;
 mod opencl;
@@ -28,9 +30,11 @@ mod perfetto_gpu;
 mod plugins;
 mod processes;
 mod profiles;
+mod real_programs;
 mod rocm;
 mod rocpd;
 mod samples;
+mod sampling;
 mod selection;
 mod sources;
 mod survival;

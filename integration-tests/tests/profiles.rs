@@ -6,7 +6,7 @@ use crate::support::workload;
 #[test]
 fn files_extend_each_other_and_set_has_the_last_word() {
     let scratch = Scratch::new();
-    scratch.write("team/base.toml", "extends = 'default'\n[collectors.threads]\nenabled = false\n[collectors.locks]\nenabled = false\n[collectors.counters]\nenabled = false\n[exporters.csv]\n");
+    scratch.write("team/base.toml", "extends = 'default'\n[collectors.threads]\nenabled = false\n[collectors.locks]\nenabled = false\n[collectors.counters]\nenabled = false\n[collectors.cpu-sampling]\nenabled = false\n[exporters.csv]\n");
     scratch
         .write("team/mine.toml", "extends = 'base.toml'\n[collectors.locks]\n[exporters.perfetto]\nenabled = false\n");
     let run = scratch

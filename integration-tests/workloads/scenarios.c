@@ -1,5 +1,6 @@
 // scenarios NAME [ARGUMENT]: programs that are hard on a tracer. Each says how many locks it takes.
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
@@ -179,6 +180,24 @@ static void *trickle(void *count) {
     return NULL;
 }
 
+static pthread_rwlock_t rwlock = PTHREAD_RWLOCK_INITIALIZER;
+
+static void *load_and_lock(void *count) {
+    for (long i = 0; i < (long)count; i++) {
+        CHECK(!(i % 2 ? pthread_rwlock_rdlock : pthread_rwlock_wrlock)(&rwlock));
+        void *library = dlopen("libm.so.6", RTLD_NOW);
+        CHECK(library && !pthread_rwlock_unlock(&rwlock) && !dlclose(library));
+    }
+    return NULL;
+}
+
+// Four threads each load and unload a library COUNT times, under a read-write lock.
+static void loading(long count) {
+    pthread_t threads[4];
+    for (int i = 0; i < 4; i++) threads[i] = start(load_and_lock, count);
+    for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
+}
+
 static void *unlock_for_another(void *unused) { return unlock_shared(unused), NULL; }
 
 // 1000 pairs, a line of output, and after a line of input COUNT more pairs and another line.
@@ -201,6 +220,7 @@ int main(int argc, char **argv) {
     if (!strcmp(name, "special")) special();
     if (!strcmp(name, "edges")) pthread_key_create(&key, destroy_key), pthread_join(start(set_key, 0), NULL);
     if (!strcmp(name, "crowd")) crowd(count);
+    if (!strcmp(name, "loading")) loading(count);
     if (!strcmp(name, "pause")) pause_between(count);
     if (!strcmp(name, "brief"))
         for (long i = 0; i < count; i++) pthread_join(start(do_pairs, 1), NULL);

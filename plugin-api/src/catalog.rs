@@ -1,6 +1,7 @@
 //! What travels on the bus, and the tables that a reader builds from it.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,27 @@ impl Frame {
     /// A frame of which only the name is known.
     pub fn named(function: impl Into<String>) -> Self {
         Frame { function: function.into(), ..Frame::default() }
+    }
+
+    /// Whether it belongs to a standard library or a lock library, as far as its names tell.
+    pub fn is_library(&self) -> bool {
+        const FUNCTIONS: [&str; 8] =
+            ["std::", "core::", "alloc::", "__gthread_", "parking_lot", "lock_api::", "absl::", "boost::"];
+        const MODULES: [&str; 3] = ["/libc.so", "/libstdc++", "/libc++"];
+        // A template's name starts with its result, and a Rust trait method's with its type.
+        let function = self.function.trim_start_matches('<').trim_start_matches("void ");
+        FUNCTIONS.iter().any(|start| function.starts_with(start))
+            || MODULES.iter().any(|name| self.module.contains(name))
+    }
+}
+
+/// The function, with its file's name and line if they are known.
+impl fmt::Display for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match (self.file.rsplit('/').next().unwrap_or_default(), self.line) {
+            ("", _) | (_, 0) => write!(f, "{}", self.function),
+            (file, line) => write!(f, "{} ({file}:{line})", self.function),
+        }
     }
 }
 
@@ -149,6 +171,11 @@ impl Catalog {
     /// The innermost frame of a stack.
     pub fn leaf(&self, id: StackId) -> &Frame {
         self.frame(self.stacks[id.index()].frame)
+    }
+
+    /// The innermost frame that is the program's own, or else the innermost.
+    pub fn call_site(&self, id: StackId) -> &Frame {
+        self.stack(id).map(|(_, frame)| frame).find(|frame| !frame.is_library()).unwrap_or(self.leaf(id))
     }
 
     /// The functions of a stack, outermost first, joined with `;`.

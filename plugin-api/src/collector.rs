@@ -46,6 +46,8 @@ pub struct Launch {
     pub host: TrackId,
     /// The processes and threads of the program, once it runs.
     pub tasks: Tasks,
+    /// False if only the profile `default` names the collector. An error from its start is then a note.
+    pub required: bool,
     /// Variables to set in the program's environment.
     pub environment: Vec<(String, OsString)>,
     /// Libraries to preload into the program, after the agent.
@@ -71,6 +73,7 @@ impl Launch {
         Launch {
             host,
             tasks: Tasks::new(host),
+            required: true,
             environment: Vec::new(),
             preload: Vec::new(),
             agent_variables: Vec::new(),

@@ -2,7 +2,7 @@
 
 mod in_kernel;
 
-use crate::{FlowId, Kind, NameId, Shape, Type, Value};
+use crate::{Batch, Catalog, FlowId, Kind, NameId, Shape, StackId, Type, Value};
 pub use in_kernel::*;
 
 pub const GPU_KERNEL: &str = "gpu.kernel";
@@ -12,6 +12,8 @@ pub const GPU_MEMSET: &str = "gpu.memset";
 pub const MARKER: &str = "marker";
 pub const CPU_SAMPLE: &str = "cpu.sample";
 pub const LOCK_CALL: &str = "lock.call";
+pub const LOCK_DEADLOCK: &str = "lock.deadlock";
+pub const LOCK_RELEASE: &str = "lock.release";
 pub const LOCK_HELD: &str = "lock.held";
 
 /// The fields that a GPU kind starts with. Sources add their formats' own.
@@ -22,6 +24,14 @@ pub fn standard(name: &str) -> Option<Kind> {
         GPU_COPY | GPU_MEMSET => Some(Transfer::kind(name)),
         _ => None,
     }
+}
+
+/// The stacks of the CPU samples in a batch.
+pub fn sampled_stacks<'a>(catalog: &'a Catalog, batch: &'a Batch) -> impl Iterator<Item = StackId> {
+    let kind = catalog.kind(batch.kind);
+    let position = kind.position("stack").filter(|_| kind.name == CPU_SAMPLE);
+    let rows = batch.rows(kind).take_while(move |_| position.is_some());
+    rows.filter_map(move |row| if let Value::Stack(stack) = row.get(position) { Some(stack) } else { None })
 }
 
 /// Which ends of a copy are in host memory.

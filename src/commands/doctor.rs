@@ -5,6 +5,7 @@ use std::fmt::Write;
 use anyhow::Result;
 use nix::unistd::{AccessFlags, access};
 use tracebus_agent::gpu::probe;
+use tracebus_collectors::cpu_sampling;
 
 use crate::{recorder, text};
 
@@ -15,8 +16,16 @@ pub fn run() -> Result<u8> {
     let agent = recorder::check_machine().map_err(|error| (format!("{error:#}"), "nothing can be recorded until then"));
     let status = u8::from(agent.is_err());
     let markers = agent.clone().map(|_| "NVTX and ROCTx, with or without a GPU".to_owned());
-    let findings =
-        [("threads, locks", agent), ("markers", markers), ("CUDA", cuda()), ("ROCm", rocm()), ("OpenCL", opencl())];
+    let sampling = cpu_sampling::check_machine().map(str::to_owned);
+    let sampling = sampling.map_err(|error| (format!("{error:#}"), "until then, the profile `default` goes without"));
+    let findings = [
+        ("threads, locks", agent),
+        ("markers", markers),
+        ("CPU samples", sampling),
+        ("CUDA", cuda()),
+        ("ROCm", rocm()),
+        ("OpenCL", opencl()),
+    ];
     let mut out = String::new();
     for (subject, finding) in findings {
         match finding {

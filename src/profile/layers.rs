@@ -74,6 +74,12 @@ impl Layers {
         &self.merged
     }
 
+    /// Whether no layer after the built-in `default` names this collector.
+    pub fn is_left_to_default(&self, collector: &str) -> bool {
+        let place = self.places.get(&[Part::Collector.table().to_owned(), collector.to_owned()][..]);
+        place.is_some_and(|place| self.sources[place.source].text == BUILT_IN[0].1)
+    }
+
     /// Calls `load` with each library, and places its error.
     pub fn load_libraries(&self, mut load: impl FnMut(&Path) -> Result<()>) -> Result<()> {
         self.libraries.iter().try_for_each(|(path, place)| {

@@ -23,8 +23,9 @@ use crate::text::suggest;
 use layers::Layers;
 
 /// The files of `configs/`. The first line of each says what it is for.
-pub const BUILT_IN: [(&str, &str); 3] = [
+pub const BUILT_IN: [(&str, &str); 4] = [
     ("default", include_str!("../../configs/default.toml")),
+    ("cpu", include_str!("../../configs/cpu.toml")),
     ("gpu", include_str!("../../configs/gpu.toml")),
     ("locks", include_str!("../../configs/locks.toml")),
 ];
@@ -62,6 +63,8 @@ pub struct Profile {
     pub output_differs_by_rank: bool,
     pub capture: Capture,
     pub collectors: Vec<(String, Box<dyn CollectorConfig>)>,
+    /// The collectors that only the profile `default` names. It leaves out what the machine lacks.
+    pub optional: Vec<String>,
     pub sources: Vec<(String, Box<dyn Source>)>,
     pub exporters: Vec<(String, Box<dyn ExporterConfig>)>,
 }
@@ -90,6 +93,7 @@ impl Profile {
             output_differs_by_rank: pattern.is_some_and(placeholders::differs_by_rank),
             capture: document.capture,
             collectors: Vec::new(),
+            optional: document.collectors.keys().filter(|name| layers.is_left_to_default(name)).cloned().collect(),
             sources: Vec::new(),
             exporters: Vec::new(),
         };

@@ -11,10 +11,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::getuid;
+use tracebus_agent::protocol::AGENT_FILE_PREFIX;
 
 use super::inbox::temporary_folders;
-
-pub const PREFIX: &str = "libtracebus-agent-";
 
 /// Each variant's checksum and contents.
 const PLAIN: (&str, &[u8]) = (env!("AGENT_PLAIN_CHECKSUM"), include_bytes!(env!("AGENT_PLAIN")));
@@ -26,7 +25,7 @@ pub fn install(intercept_locks: bool) -> Result<PathBuf> {
         std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
     let temporary = temporary_folders().map(|folder| folder.join(format!("tracebus-{}", getuid())));
     let mut folders = cache.map(|cache| cache.join("tracebus")).into_iter().chain(temporary);
-    folders.find_map(|folder| install_in(&folder, &format!("{PREFIX}{checksum}.so"), contents).ok()).context(
+    folders.find_map(|folder| install_in(&folder, &format!("{AGENT_FILE_PREFIX}{checksum}.so"), contents).ok()).context(
         "there is no place for the agent library; set XDG_CACHE_HOME to a writable folder that allows programs and has no space or colon in its path",
     )
 }

@@ -38,13 +38,19 @@ impl Collectors {
         let mut collectors = Collectors { running: Vec::new(), by_channel: [None; CHANNELS] };
         for (index, (name, config)) in profile.collectors.iter().enumerate() {
             sink.introduce(name);
-            let collector =
-                contain(|| config.start(launch, sink)).with_context(|| format!("the collector {name} cannot start"))?;
+            launch.required = !profile.optional.contains(name);
+            let collector = match contain(|| config.start(launch, sink)) {
+                Err(error) if !launch.required => {
+                    sink.note(format!("{name} was left out: {error:#}"));
+                    None
+                }
+                started => Some(started.with_context(|| format!("the collector {name} cannot start"))?),
+            };
             if let Some(channel) = launch.channel.take() {
                 let owner = collectors.by_channel.get_mut(usize::from(channel)).filter(|owner| owner.is_none());
                 *owner.with_context(|| format!("the collector {name} cannot have channel {channel}"))? = Some(index);
             }
-            collectors.running.push(Running { name: name.clone(), collector: Some(collector) });
+            collectors.running.push(Running { name: name.clone(), collector });
         }
         Ok(collectors)
     }

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use tracebus_agent::clock::Clock;
-use tracebus_agent::protocol::{CHUNK_BYTES, variables};
+use tracebus_agent::protocol::{AGENT_FILE_PREFIX, CHUNK_BYTES, variables};
 use tracebus_plugin_api::Launch;
 
 use super::agent_file;
@@ -46,7 +46,7 @@ pub fn command(words: &[OsString], launch: &Launch, capture: &Capture, inbox: &I
 
 fn prepend(ours: Vec<PathBuf>, list: &OsStr) -> OsString {
     let is_agent =
-        |entry: &Path| entry.file_name().is_some_and(|name| name.as_bytes().starts_with(agent_file::PREFIX.as_bytes()));
+        |entry: &Path| entry.file_name().is_some_and(|name| name.as_bytes().starts_with(AGENT_FILE_PREFIX.as_bytes()));
     let others = env::split_paths(list).filter(|entry| entry != Path::new("") && !is_agent(entry));
     ours.into_iter().chain(others).map(PathBuf::into_os_string).collect::<Vec<_>>().join(OsStr::new(":"))
 }

@@ -1,8 +1,10 @@
 //! The views of `tracebus report`. Each is a module that reads the bus and ends with an answer.
 
+mod locks;
 mod samples;
 mod stalls;
 mod table;
+mod tree;
 mod waves;
 
 use std::fmt::Display;
@@ -16,6 +18,12 @@ pub use table::Table;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum ViewName {
+    /// Locks by the waiting that they caused, with their holders' stacks, and deadlocks
+    Locks,
+    /// The slices of each thread by call path: count, sum, mean, extremes, deviation and self time
+    Tree,
+    /// The same by name alone, over all threads
+    Flat,
     /// The hottest functions, by CPU samples
     Samples,
     /// The hottest GPU kernels, source lines and instructions, and why they wait
@@ -32,11 +40,16 @@ pub struct ViewOptions {
     /// The most rows to show in each ranking
     #[arg(long, default_value_t = 20, value_name = "N")]
     pub top: usize,
+    /// In the view tree, add up equal paths of different threads
+    #[arg(long)]
+    pub merge_threads: bool,
 }
 
 impl ViewOptions {
     pub fn open(&self) -> Box<dyn View> {
         match self.view {
+            ViewName::Locks => Box::<locks::Locks>::default(),
+            ViewName::Tree | ViewName::Flat => Box::new(tree::Tree::new(self.view == ViewName::Flat)),
             ViewName::Samples => Box::<samples::Samples>::default(),
             ViewName::Stalls => Box::<stalls::Stalls>::default(),
             ViewName::Waves => Box::<waves::Waves>::default(),

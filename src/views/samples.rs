@@ -6,8 +6,8 @@ use std::fmt;
 use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
-use tracebus_plugin_api::kinds::CPU_SAMPLE;
-use tracebus_plugin_api::{Batch, Catalog, StackId, Value};
+use tracebus_plugin_api::kinds::sampled_stacks;
+use tracebus_plugin_api::{Batch, Catalog, StackId};
 
 use super::{Answer, Table, View, ViewOptions};
 use crate::text::percent;
@@ -33,13 +33,7 @@ struct Function<'a> {
 
 impl View for Samples {
     fn take(&mut self, catalog: &Catalog, batch: &Batch) {
-        let kind = catalog.kind(batch.kind);
-        let position = kind.position("stack");
-        for row in batch.rows(kind).take_while(|_| kind.name == CPU_SAMPLE) {
-            if let Value::Stack(stack) = row.get(position) {
-                *self.0.entry(stack).or_default() += 1;
-            }
-        }
+        sampled_stacks(catalog, batch).for_each(|stack| *self.0.entry(stack).or_default() += 1);
     }
 
     fn finish(self: Box<Self>, catalog: &Catalog, options: &ViewOptions) -> Result<Answer> {

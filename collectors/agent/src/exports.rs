@@ -56,7 +56,7 @@ macro_rules! export_agent {
         static FINISH: extern "C" fn() = process::finish;
 
         $crate::export!(pthread_create => threads::pthread_create, caller in "r8" or "x4");
-        $crate::export!(thrd_create => threads::thrd_create);
+        $crate::export!(thrd_create => threads::thrd_create, caller in "rcx" or "x3");
         $crate::export!(pthread_setname_np => threads::pthread_setname_np);
         $crate::export!(execv => process::execv);
         $crate::export!(execvp => process::execvp);
@@ -93,19 +93,56 @@ macro_rules! export_agent {
     };
 }
 
+/// Exports hooks of one module under their own names. Each gets its caller in the register that follows its
+/// arguments.
+#[macro_export]
+#[doc(hidden)]
+macro_rules! export_with_caller {
+    ($module:ident, $x86:literal or $arm:literal: $($name:ident)*) => {
+        $($crate::export!($name => $crate::hooks::locks::$module::$name, caller in $x86 or $arm);)*
+    };
+}
+
 /// The lock functions. Programs that are not traced for locks get a library without them, and pay nothing.
 #[macro_export]
 macro_rules! export_locks {
     () => {
-        use $crate::hooks::locks;
+        $crate::export_with_caller!(mutex, "rsi" or "x1": pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock
+            pthread_mutex_destroy mtx_lock mtx_trylock mtx_unlock);
+        $crate::export_with_caller!(mutex, "rdx" or "x2": pthread_mutex_init pthread_mutex_timedlock mtx_init
+            mtx_timedlock);
+        $crate::export_with_caller!(mutex, "rcx" or "x3": pthread_mutex_clocklock);
+        $crate::export!(mtx_destroy => $crate::hooks::locks::mutex::pthread_mutex_destroy);
+        $crate::export_with_caller!(rwlock, "rsi" or "x1": pthread_rwlock_rdlock pthread_rwlock_wrlock
+            pthread_rwlock_tryrdlock pthread_rwlock_trywrlock pthread_rwlock_unlock pthread_rwlock_destroy);
+        $crate::export_with_caller!(rwlock, "rdx" or "x2": pthread_rwlock_init pthread_rwlock_timedrdlock
+            pthread_rwlock_timedwrlock);
+        $crate::export_with_caller!(rwlock, "rcx" or "x3": pthread_rwlock_clockrdlock pthread_rwlock_clockwrlock);
+        $crate::export_with_caller!(spin, "rsi" or "x1": pthread_spin_lock pthread_spin_trylock pthread_spin_unlock
+            pthread_spin_destroy);
+        $crate::export_with_caller!(spin, "rdx" or "x2": pthread_spin_init);
+        $crate::export_with_caller!(semaphore, "rsi" or "x1": sem_wait sem_trywait sem_post sem_destroy);
+        $crate::export_with_caller!(semaphore, "rdx" or "x2": sem_timedwait);
+        $crate::export_with_caller!(semaphore, "rcx" or "x3": sem_init sem_clockwait);
+        $crate::export_with_caller!(waiting, "rsi" or "x1": pthread_cond_signal pthread_cond_broadcast cnd_signal
+            cnd_broadcast pthread_barrier_wait);
+        $crate::export_with_caller!(waiting, "rdx" or "x2": pthread_cond_wait cnd_wait pthread_join thrd_join);
+        $crate::export_with_caller!(waiting, "rcx" or "x3": pthread_cond_timedwait cnd_timedwait);
+        $crate::export_with_caller!(waiting, "r8" or "x4": pthread_cond_clockwait);
 
-        $crate::export!(pthread_mutex_lock => locks::pthread_mutex_lock, caller in "rsi" or "x1");
-        $crate::export!(pthread_mutex_trylock => locks::pthread_mutex_trylock, caller in "rsi" or "x1");
-        $crate::export!(pthread_mutex_unlock => locks::pthread_mutex_unlock, caller in "rsi" or "x1");
-        $crate::export!(pthread_mutex_timedlock => locks::pthread_mutex_timedlock, caller in "rdx" or "x2");
-        $crate::export!(pthread_mutex_clocklock => locks::pthread_mutex_clocklock, caller in "rcx" or "x3");
-        $crate::export!(pthread_cond_wait => locks::pthread_cond_wait, caller in "rdx" or "x2");
-        $crate::export!(pthread_cond_timedwait => locks::pthread_cond_timedwait, caller in "rcx" or "x3");
-        $crate::export!(pthread_cond_clockwait => locks::pthread_cond_clockwait, caller in "r8" or "x4");
+        #[cfg(target_arch = "x86_64")]
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        extern "C" fn syscall() {
+            use $crate::hooks::locks::futex;
+            ::std::arch::naked_asm!(
+                "cmp edi, {SYS_futex}", "jne 2f", "mov rdi, [rsp]", "jmp {futex}",
+                "2:", "mov r11, [rip + {real}@GOTPCREL]", "mov r11, [r11]", "test r11, r11", "jz {early}", "jmp r11",
+                SYS_futex = const futex::NUMBER,
+                futex = sym futex::futex,
+                real = sym futex::SYSCALL,
+                early = sym futex::syscall,
+            );
+        }
     };
 }

@@ -20,6 +20,7 @@ pub mod hooks;
 pub mod markers;
 pub mod plugins;
 pub mod protocol;
+mod stack;
 mod sys;
 mod transport;
 mod window;

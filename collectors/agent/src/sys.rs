@@ -46,6 +46,34 @@ pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
     }
 }
 
+pub fn errno() -> c_int {
+    // SAFETY: the location belongs to this thread.
+    unsafe { *libc::__errno_location() }
+}
+
+/// What libc's `syscall` does.
+///
+/// # Safety
+/// That of the system call.
+#[cfg(target_arch = "x86_64")]
+pub unsafe fn raw_syscall(number: c_long, [a, b, c, d, e, f]: [c_long; 6]) -> c_long {
+    let result: c_long;
+    // SAFETY: the kernel's calling convention; `errno` belongs to this thread.
+    unsafe {
+        std::arch::asm!(
+            "syscall",
+            inlateout("rax") number => result, out("rcx") _, out("r11") _,
+            in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d, in("r8") e, in("r9") f,
+            options(nostack),
+        );
+        if (-4095..0).contains(&result) {
+            *libc::__errno_location() = -result as c_int;
+            return -1;
+        }
+    }
+    result
+}
+
 pub fn pid() -> i32 {
     // SAFETY: takes no argument.
     unsafe { syscall!(SYS_getpid) }.unwrap_or(0) as i32
@@ -104,14 +132,29 @@ impl Drop for Fd {
     }
 }
 
-/// Reads the start of a file.
-pub fn read_file<'a>(path: &CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+/// Reads as much of a file as fits.
+pub fn read_file<'a>(path: &CStr, buffer: &'a mut [u8]) -> Option<&'a mut [u8]> {
+    let mut length = 0;
     // SAFETY: the path is a C string, and the kernel writes within the buffer.
-    let length = unsafe {
+    unsafe {
         let file = Fd(syscall!(SYS_openat, libc::AT_FDCWD, path.as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC)? as c_int);
-        syscall!(SYS_read, file.0, buffer.as_mut_ptr(), buffer.len())?
-    };
-    buffer.get(..length as usize)
+        while let more @ 1.. = syscall!(SYS_read, file.0, buffer.as_mut_ptr().add(length), buffer.len() - length)? {
+            length += more as usize;
+        }
+    }
+    buffer.get_mut(..length)
+}
+
+/// Lends the first 16 MB of a file, without the program's allocator.
+pub fn with_whole_file<T>(path: &CStr, work: impl FnOnce(&mut [u8]) -> T) -> Option<T> {
+    type Buffer = [u8; 16 << 20];
+    let buffer = allocate::<Buffer>(false)?;
+    // SAFETY: fresh memory that no one else has, and that nothing refers to when it is unmapped.
+    unsafe {
+        let result = read_file(path, &mut *buffer).map(work);
+        syscall!(SYS_munmap, buffer, size_of::<Buffer>());
+        result
+    }
 }
 
 /// Maps the start of a file for reading and writing, if it is that long.
@@ -217,7 +260,7 @@ pub fn send(to: &libc::sockaddr_un, parts: [&[u8]; 2], file: Option<&Fd>) -> Opt
             message.msg_controllen = size_of::<Rights>();
         }
         while syscall!(SYS_sendmsg, socket.0, &raw const message, libc::MSG_NOSIGNAL).is_none() {
-            if *libc::__errno_location() != libc::EINTR {
+            if errno() != libc::EINTR {
                 return None;
             }
         }
@@ -239,9 +282,11 @@ pub fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// The function that a hook stands in front of, found on first use.
+#[repr(C)]
 pub struct Next {
-    name: &'static CStr,
+    /// First, so that an export can jump through it.
     address: AtomicPtr<c_void>,
+    name: &'static CStr,
 }
 
 impl Next {
@@ -255,14 +300,18 @@ impl Next {
         if address.is_null() { self.resolve() } else { address }
     }
 
+    /// Null before the first lookup.
+    pub fn if_found(&self) -> *mut c_void {
+        self.address.load(Relaxed)
+    }
+
     #[cold]
     fn resolve(&self) -> *mut c_void {
         // SAFETY: both arguments are C strings.
         let address = keeping_errno(|| unsafe {
             // Before glibc 2.36, `dlsym` returns the old condition variables, whose objects differ.
-            let versioned =
-                cfg!(target_arch = "x86_64") && [c"pthread_cond_wait", c"pthread_cond_timedwait"].contains(&self.name);
-            if versioned {
+            let name = self.name.to_bytes();
+            if cfg!(target_arch = "x86_64") && name.starts_with(b"pthread_cond_") && !name.ends_with(b"clockwait") {
                 libc::dlvsym(libc::RTLD_NEXT, self.name.as_ptr(), c"GLIBC_2.3.2".as_ptr())
             } else {
                 libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr())

@@ -1,8 +1,10 @@
 //! The `rocpd` source. It reads the schema's views, by column name, which hides most differences between versions.
 
 use foldhash::HashMap;
-use tracebus_plugin_api::kinds::{GPU_API, GPU_COPY, GPU_KERNEL, MARKER};
-use tracebus_plugin_api::{Event, FlowId, Input, Plugin, Result, Shape, Sink, Source, TrackId, register, settings};
+use tracebus_plugin_api::kinds::{CPU_SAMPLE, GPU_API, GPU_COPY, GPU_KERNEL, MARKER};
+use tracebus_plugin_api::{
+    Event, FlowId, Frame, Input, Plugin, Result, Shape, Sink, Source, TrackId, register, settings,
+};
 
 use super::amd::{self, GPU_ALLOCATION, GPU_COUNTER};
 use super::import::{Arg, Import, OwnedArguments, geometry, numbers_in};
@@ -309,7 +311,20 @@ impl Reader<'_> {
                 fields.push_json(&extdata.text());
                 let (category, name) = (category.text(), name.text());
                 let name = fields.get("message").text().filter(|_| amd::kind_of(&category) == MARKER).unwrap_or(&name);
-                self.emit(amd::kind_of(&category), shape, thread, name, [time; 2], fields.iter());
+                // Our own samples have their stack as folded text.
+                let folded = fields.get("stack").text().filter(|_| category == CPU_SAMPLE);
+                let stack =
+                    folded.map(|it| self.import.sink.stack(&it.split(';').map(Frame::named).collect::<Vec<_>>()));
+                let fields =
+                    fields.iter().map(|(key, value)| (key, stack.filter(|_| key == "stack").map_or(value, Arg::Stack)));
+                self.emit(
+                    amd::kind_of(&category),
+                    stack.map_or(shape, |_| Shape::Sample),
+                    thread,
+                    name,
+                    [time; 2],
+                    fields,
+                );
             },
         )
     }

@@ -60,8 +60,13 @@ pub fn tree(catalog: &Catalog) -> String {
     serde_json::json!({"hosts": hosts, "world_sizes": world_sizes, "parents": parents}).to_string()
 }
 
-/// The pid that each process has in the file.
+/// The pid that each process has in the file, and the tid of each thread.
 pub type WrittenPids = HashMap<TrackId, i64>;
+
+/// Whether Perfetto takes a track for a thread.
+pub fn is_thread(catalog: &Catalog, track: TrackId) -> bool {
+    matches!(catalog.track(track).role, Role::Thread { .. }) && catalog.process_of(track).is_some()
+}
 
 pub fn write_all<'a>(
     catalog: &Catalog,
@@ -89,7 +94,8 @@ pub fn write_all<'a>(
             (Role::Thread { tid }, Some((process, pid))) => out.message(track::THREAD, |out| {
                 let written_pid = written_pids[&process];
                 out.uint(track::PID, written_pid as u64);
-                out.uint(track::TID, tids.claim(if *tid == pid { written_pid } else { *tid }) as u64);
+                let written_tid = tids.claim(if *tid == pid { written_pid } else { *tid });
+                out.uint(track::TID, *written_pids.entry(id).or_insert(written_tid) as u64);
                 if !item.name.is_empty() {
                     out.bytes(track::THREAD_NAME, &item.name);
                 }

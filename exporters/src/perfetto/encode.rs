@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 
 use foldhash::HashSet;
 use indexmap::IndexSet;
+use tracebus_plugin_api::kinds::CPU_SAMPLE;
 use tracebus_plugin_api::{Batch, Catalog, Event, Kind, KindId, NameId, Row, Shape, StackId, TrackId, Value};
 
-use super::descriptors::Uuid;
+use super::descriptors::{self, Uuid};
 use super::flows::{self, Branches};
 use super::gpu::{self, WorkEncoder};
+use super::samples;
 use super::sort::{Extent, Sorter};
 use super::wire::{Wire, annotation, event, interned};
 
@@ -58,6 +60,7 @@ pub struct Uses {
     pub names: HashSet<NameId>,
     pub strings: HashSet<NameId>,
     pub stacks: HashSet<StackId>,
+    pub sampled: HashSet<StackId>,
     /// The name and the symbol of each native kernel.
     pub kernels: IndexSet<(NameId, NameId), foldhash::fast::RandomState>,
 }
@@ -100,6 +103,7 @@ impl Encoder {
         let native_gpu = self.native_gpu;
         let work = (native_gpu && gpu::is_work(kind)).then(|| WorkEncoder::new(catalog, batch.kind, &field_iids));
         let correlation = flows::correlation_in(kind).filter(|_| kind.shape == Shape::Slice);
+        let sampled = kind.position("stack").filter(|_| kind.name == CPU_SAMPLE);
         for row in batch.rows(kind) {
             let event = row.event();
             if event.timed {
@@ -113,6 +117,14 @@ impl Encoder {
             if let Some(work) = &work {
                 let extent = Extent::slice(event.duration_ns);
                 sorter.push(event.track, event.start_ns, extent, |out| work.encode(row, uses, out));
+                continue;
+            }
+            if let Value::Stack(stack) = row.get(sampled)
+                && descriptors::is_thread(catalog, event.track)
+            {
+                uses.sampled.insert(stack);
+                let cpu = row.get(kind.position("cpu")).integer();
+                sorter.push(event.track, event.start_ns, Extent::POINT, |out| samples::encode(stack, cpu, out));
                 continue;
             }
             let branches = &mut self.branches;

@@ -11,6 +11,7 @@ mod gpu;
 mod lanes;
 mod output;
 mod queues;
+mod samples;
 mod sequence;
 mod sort;
 mod statistics;
@@ -72,7 +73,7 @@ impl Exporter for Perfetto {
         statistics::write(catalog, encoder.span, &mut output)?;
         let pids = descriptors::write_all(catalog, &encoder.series, &mut output)?;
         let queues = queues::write_all(catalog, &encoder, &pids, &mut output)?;
-        let mut sequences = Sequences::new(catalog, &encoder, &queues, &mut output);
+        let mut sequences = Sequences::new(catalog, &encoder, &queues, &pids, &mut output);
         sorter.merge(|item| sequences.write(item))?;
         sequences.close()?;
         Ok(output.finish()?)

@@ -5,14 +5,15 @@ use std::io;
 
 use tracebus_plugin_api::{Catalog, TrackId};
 
-use super::descriptors::{self, Uuid};
+use super::descriptors::{self, Uuid, WrittenPids};
 use super::encode::Encoder;
 use super::gpu;
 use super::lanes::Lanes;
 use super::output::Output;
 use super::queues::{Queue, Queues};
+use super::samples;
 use super::sort::{Extent, Item};
-use super::wire::{Field, Wire, clock, event, interned, packet, stage};
+use super::wire::{Field, Wire, clock, event, interned, packet, sample, stage};
 
 const STATE_CLEARED: u64 = 1;
 const NEEDS_STATE: u64 = 2;
@@ -23,6 +24,7 @@ pub struct Sequences<'a> {
     catalog: &'a Catalog,
     encoder: &'a Encoder,
     queues: &'a Queues,
+    pids: &'a WrittenPids,
     output: &'a mut Output,
     track: Option<TrackId>,
     /// The same track, if it has native GPU work.
@@ -39,12 +41,19 @@ pub struct Sequences<'a> {
 }
 
 impl<'a> Sequences<'a> {
-    pub fn new(catalog: &'a Catalog, encoder: &'a Encoder, queues: &'a Queues, output: &'a mut Output) -> Self {
+    pub fn new(
+        catalog: &'a Catalog,
+        encoder: &'a Encoder,
+        queues: &'a Queues,
+        pids: &'a WrittenPids,
+        output: &'a mut Output,
+    ) -> Self {
         let (lanes, rows) = (Lanes::default(), Vec::new());
         Sequences {
             catalog,
             encoder,
             queues,
+            pids,
             output,
             track: None,
             queue: None,
@@ -77,7 +86,10 @@ impl<'a> Sequences<'a> {
             return Ok(());
         }
         let Some(duration_ns) = item.extent.duration_ns() else {
-            return self.event(timestamp, 0, |out| out.extend_from_slice(item.body));
+            return match samples::split(item.body) {
+                Some(fields) => self.sample(item.track, timestamp, fields),
+                None => self.event(timestamp, 0, |out| out.extend_from_slice(item.body)),
+            };
         };
         if let Some(queue) = self.queue
             && let Some(parts) = gpu::split_work(item.body)
@@ -112,6 +124,17 @@ impl<'a> Sequences<'a> {
                 out.extend_from_slice(launch);
                 out.extend_from_slice(&row_arguments);
             });
+        })
+    }
+
+    #[inline(never)]
+    fn sample(&mut self, thread: TrackId, timestamp: u64, fields: &[u8]) -> io::Result<()> {
+        let pid = self.catalog.process_of(thread).map_or(0, |(process, _)| self.pids[&process]);
+        let tid = self.pids[&thread];
+        self.timed(timestamp, packet::PERF_SAMPLE, |out| {
+            out.uint(sample::PID, pid as u64);
+            out.uint(sample::TID, tid as u64);
+            out.extend_from_slice(fields);
         })
     }
 
@@ -157,7 +180,10 @@ impl<'a> Sequences<'a> {
             })?;
         }
         self.queue = self.queues.get(&track);
-        let entries = self.queue.map(|queue| queue.interned(self.catalog, self.encoder)).unwrap_or_default();
+        let mut entries = self.queue.map(|queue| queue.interned(self.catalog, self.encoder)).unwrap_or_default();
+        entries.extend(
+            self.encoder.uses(track).into_iter().flat_map(|uses| samples::interned(self.catalog, &uses.sampled)),
+        );
         entries.chunks(64).try_for_each(|entries| self.intern(|out| out.extend(entries.concat())))
     }
 

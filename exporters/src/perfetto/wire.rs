@@ -25,6 +25,7 @@ pub mod packet {
     pub const CLOCK_ID: Field = 58;
     pub const DEFAULTS: Field = 59;
     pub const TRACK_DESCRIPTOR: Field = 60;
+    pub const PERF_SAMPLE: Field = 66;
     pub const GPU_INFO: Field = 128;
     pub const ZSTD_PACKETS: Field = 133;
 }
@@ -65,6 +66,27 @@ pub mod annotation {
     pub const STRING_IID: Field = 17;
 }
 
+/// `PerfSample`.
+pub mod sample {
+    use super::Field;
+    pub const CPU: Field = 1;
+    pub const PID: Field = 2;
+    pub const TID: Field = 3;
+    pub const CALLSTACK_IID: Field = 4;
+    pub const CPU_MODE: Field = 5;
+
+    pub const USER_MODE: u64 = 2;
+}
+
+pub mod frame {
+    use super::Field;
+    pub const FUNCTION_IID: Field = 2;
+    pub const MAPPING_IID: Field = 3;
+    pub const ADDRESS: Field = 4;
+    pub const FILE_IID: Field = 5;
+    pub const LINE: Field = 6;
+}
+
 /// `GpuRenderStageEvent`.
 pub mod stage {
     use super::Field;
@@ -103,6 +125,12 @@ pub mod interned {
     pub const CATEGORIES: Field = 1;
     pub const EVENT_NAMES: Field = 2;
     pub const ANNOTATION_NAMES: Field = 3;
+    pub const FUNCTIONS: Field = 5;
+    pub const FRAMES: Field = 6;
+    pub const CALLSTACKS: Field = 7;
+    pub const MAPPING_PATHS: Field = 17;
+    pub const SOURCE_PATHS: Field = 18;
+    pub const MAPPINGS: Field = 19;
     pub const GPU_CONTEXTS: Field = 23;
     pub const GPU_SPECIFICATIONS: Field = 24;
     pub const STRINGS: Field = 29;
@@ -111,7 +139,9 @@ pub mod interned {
     /// The fields of an entry in any of those.
     pub const IID: Field = 1;
     pub const TEXT: Field = 2;
-    /// The further fields of a context, a kernel and a specification.
+    /// The further fields of a call stack, a mapping, a context, a kernel and a specification.
+    pub const FRAME_IDS: Field = 2;
+    pub const PATH_IIDS: Field = 7;
     pub const PID: Field = 2;
     pub const DEMANGLED_NAME: Field = 3;
     pub const CATEGORY: Field = 4;

@@ -18,6 +18,7 @@ const EMPTY_STRING_ID: i64 = 1;
 pub struct Tables {
     string: Rows,
     event: Rows,
+    argument: Rows,
     region: Rows,
     track: Rows,
     sample: Rows,
@@ -35,6 +36,7 @@ impl Tables {
         Tables {
             string: rocpd("string", "id, string"),
             event: rocpd("event", "category_id, stack_id, parent_stack_id, correlation_id, extdata"),
+            argument: rocpd("arg", "event_id, position, type, name, value"),
             region: rocpd("region", r#"nid, pid, tid, start, "end", name_id, event_id"#),
             track: rocpd("track", "id, nid, pid, tid, name_id"),
             sample: rocpd("sample", "track_id, timestamp, event_id"),
@@ -60,8 +62,9 @@ impl Tables {
     }
 
     pub fn take(&mut self) -> Vec<Rows> {
-        let Tables { string, event, region, track, sample, counter, reading, symbol, dispatch, copy, row } = self;
-        let all = [string, event, region, track, sample, counter, reading, symbol, dispatch, copy, row];
+        let Tables { string, event, argument, region, track, sample, counter, reading, symbol, dispatch, copy, row } =
+            self;
+        let all = [string, event, argument, region, track, sample, counter, reading, symbol, dispatch, copy, row];
         all.into_iter().filter_map(Rows::take).collect()
     }
 }
@@ -87,6 +90,8 @@ struct Layout {
     category: i64,
     flow: Option<usize>,
     range: Option<usize>,
+    /// The fields `arg0` and so on, and `return`, which are also rows of `rocpd_arg`.
+    arguments: Vec<usize>,
     /// Fields without a column of their own: position, and `"name":` as JSON.
     loose: Vec<(usize, String)>,
 }
@@ -126,6 +131,7 @@ impl Events {
         let layout = Layout {
             category: self.string(&kind.name),
             range: kind.position("range"),
+            arguments: (0..kind.fields.len()).filter(|&at| is_argument(&kind.fields[at].name)).collect(),
             flow: kind.fields.iter().position(|field| matches!(field.ty, Type::FlowOut | Type::FlowIn)),
             loose: loose.map(|(at, field)| (at, format!("{}:", json_string(&field.name)))).collect(),
         };
@@ -133,6 +139,11 @@ impl Events {
             let event = row.event();
             let owner = self.places.owner(catalog, event.track);
             self.event(catalog, &layout, row);
+            for (&at, position) in layout.arguments.iter().zip(0..).filter(|(at, _)| row.value(**at) != Value::Absent) {
+                let (field, rows) = (&kind.fields[at], self.tables.argument.integers([self.events, position]));
+                rows.text(&format!("{:?}", field.ty).to_lowercase()).text(&field.name);
+                rows.text_from(|text| row.value(at).write_to(catalog, text));
+            }
             let range = match row.get(layout.range) {
                 Value::Name(range) => self.name(catalog, range),
                 _ => EMPTY_STRING_ID,
@@ -288,6 +299,10 @@ impl Events {
             next
         })
     }
+}
+
+fn is_argument(field: &str) -> bool {
+    field == "return" || field.strip_prefix("arg").is_some_and(|number| number.parse::<u8>().is_ok())
 }
 
 fn json_string(text: &str) -> String {

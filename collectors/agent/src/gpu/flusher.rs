@@ -49,7 +49,7 @@ impl Flusher {
     pub fn start(&'static self, runtime: &'static dyn Runtime, config: &'static Config) -> Result<(), String> {
         _ = self.started.set((runtime, config, sys::pid()));
         self.wake_runtime();
-        let thread = std::thread::Builder::new().name("tracebus".into());
+        let thread = std::thread::Builder::new().name(crate::protocol::AGENT_THREAD.into());
         let spawned = sys::with_signals_blocked(|| thread.spawn(|| self.run(runtime, config)));
         spawned.map(drop).map_err(|error| error.to_string()).inspect_err(|_| self.retired.store(true, Relaxed))
     }

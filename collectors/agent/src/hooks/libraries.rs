@@ -16,6 +16,15 @@ pub fn is_tool_code(address: usize) -> bool {
     address.wrapping_sub(TOOL_START.load(Relaxed)) < TOOL_LENGTH.load(Relaxed)
 }
 
+pub fn is_agent_code(address: usize) -> bool {
+    unsafe extern "C" {
+        // The linker defines both for each library.
+        static __ehdr_start: u8;
+        static _etext: u8;
+    }
+    ((&raw const __ehdr_start) as usize..(&raw const _etext) as usize).contains(&address)
+}
+
 pub fn mark_as_tool_code(function: usize) {
     if let Some((_, segment)) = find(function) {
         TOOL_START.store(segment.start, Relaxed);

@@ -38,8 +38,11 @@ pub extern "C" fn start() {
         std::panic::set_hook(Box::new(|_| {}));
         next::resolve_all();
         threads::next::resolve_all();
-        locks::next::resolve_all();
+        locks::resolve_all();
         if config::get().is_some() {
+            if sys::tid() == sys::pid() as u32 {
+                Thread::current().stack.set_for_main();
+            }
             threads::record_start(Thread::current(), true);
             // SAFETY: the handler lives as long as the process.
             unsafe { libc::pthread_atfork(None, None, Some(after_fork_in_child)) };
@@ -54,6 +57,7 @@ extern "C" fn after_fork_in_child() {
         Link::forget_parent();
     }
     threads::free_parcels();
+    locks::forget_waiters();
     libraries::allow_search(false);
     threads::record_start(Thread::current(), true);
     window::after_fork();

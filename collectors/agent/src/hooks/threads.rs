@@ -2,12 +2,14 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use libc::{pthread_attr_t, pthread_t};
 
 use super::libraries;
+use super::locks::Call;
 use crate::config;
+use crate::protocol::locks::Function;
 use crate::protocol::threads::{NAME, START, pack_name};
 use crate::protocol::{Head, channel};
 use crate::sys::{self, next_functions};
@@ -27,6 +29,7 @@ struct Parcel {
     routine: AtomicPtr<c_void>,
     argument: AtomicPtr<c_void>,
     hidden: AtomicBool,
+    stack_bytes: AtomicUsize,
 }
 
 static PARCELS: [Parcel; 1024] = [const {
@@ -34,6 +37,7 @@ static PARCELS: [Parcel; 1024] = [const {
         routine: AtomicPtr::new(std::ptr::null_mut()),
         argument: AtomicPtr::new(std::ptr::null_mut()),
         hidden: AtomicBool::new(false),
+        stack_bytes: AtomicUsize::new(0),
     }
 }; 1024];
 
@@ -68,19 +72,44 @@ pub unsafe extern "C-unwind" fn pthread_create(
     argument: *mut c_void,
     caller: usize,
 ) -> c_int {
+    let call = Call::begin_if_on(Function::pthread_create, thread as usize, caller);
     // SAFETY: the program's arguments are passed on.
-    create(routine, argument, caller, |run, given| unsafe { next::pthread_create(thread, attributes, run, given) })
+    let result = unsafe {
+        let real = |run, given| next::pthread_create(thread, attributes, run, given);
+        create(routine, argument, stack_bytes(attributes), caller, real)
+    };
+    call.map_or(result, |call| call.end_with(result, [attributes as usize, routine as usize, argument as usize]))
 }
 
 /// A C11 routine returns an `int`, in the register that `run` passes on.
-pub unsafe extern "C-unwind" fn thrd_create(thread: *mut pthread_t, routine: Routine, argument: *mut c_void) -> c_int {
+pub unsafe extern "C-unwind" fn thrd_create(
+    thread: *mut pthread_t,
+    routine: Routine,
+    argument: *mut c_void,
+    caller: usize,
+) -> c_int {
+    let call = Call::begin_if_on(Function::thrd_create, thread as usize, caller);
     // SAFETY: the program's arguments are passed on.
-    create(routine, argument, 0, |run, given| unsafe { next::thrd_create(thread, run, given) })
+    let result = unsafe {
+        create(routine, argument, stack_bytes(std::ptr::null()), caller, |run, given| {
+            next::thrd_create(thread, run, given)
+        })
+    };
+    call.map_or(result, |call| call.end_with(result, [routine as usize, argument as usize, 0]))
+}
+
+/// The size of the stack that a thread gets with these attributes, which may be null.
+unsafe fn stack_bytes(attributes: *const pthread_attr_t) -> usize {
+    let mut size_bytes = 0;
+    // SAFETY: the attributes are the program's, or all zeros, which glibc reads as the defaults.
+    unsafe { libc::pthread_attr_getstacksize(attributes.as_ref().unwrap_or(&std::mem::zeroed()), &mut size_bytes) };
+    size_bytes
 }
 
 fn create(
     routine: Routine,
     argument: *mut c_void,
+    stack_bytes: usize,
     caller: usize,
     real: impl Fn(Routine, *mut c_void) -> c_int,
 ) -> c_int {
@@ -91,6 +120,7 @@ fn create(
     }
     let parcel = Parcel::take(routine);
     parcel.argument.store(argument, Relaxed);
+    parcel.stack_bytes.store(stack_bytes, Relaxed);
     let hidden =
         Thread::current().inside_tool.get() || [caller, routine as usize].into_iter().any(libraries::is_tool_code);
     parcel.hidden.store(hidden, Relaxed);
@@ -108,8 +138,9 @@ unsafe extern "C-unwind" fn run(parcel: *mut c_void) -> *mut c_void {
         (parcel, std::mem::transmute::<*mut c_void, Routine>(parcel.routine.load(Relaxed)))
     };
     let (argument, hidden) = (parcel.argument.load(Relaxed), parcel.hidden.load(Relaxed));
-    parcel.free();
     let thread = Thread::current();
+    thread.stack.set_for_thread(parcel.stack_bytes.load(Relaxed));
+    parcel.free();
     thread.hidden.set(hidden);
     thread.inside_tool.set(hidden);
     record_start(thread, false);
@@ -134,16 +165,23 @@ pub(crate) fn record_own_name(thread: &Thread) {
     record(thread, NAME, sys::tid(), sys::thread_name);
 }
 
-pub unsafe extern "C-unwind" fn pthread_setname_np(target: pthread_t, name: *const c_char) -> c_int {
+/// `None` if the thread has ended.
+pub(super) unsafe fn tid_of(thread: pthread_t) -> Option<u32> {
     let mut clock = 0;
+    // SAFETY: the caller passes a thread. The kernel's ABI makes its CPU clock from the complement of its tid.
+    (unsafe { libc::pthread_getcpuclockid(thread, &mut clock) } == 0).then_some(!(clock >> 3) as u32)
+}
+
+pub unsafe extern "C-unwind" fn pthread_setname_np(target: pthread_t, name: *const c_char) -> c_int {
     // SAFETY: the program's arguments are passed on; the name is a C string if that call succeeded.
     unsafe {
         let result = next::pthread_setname_np(target, name);
-        if result == 0 && libc::pthread_getcpuclockid(target, &mut clock) == 0 {
+        if result == 0
+            && let Some(tid) = tid_of(target)
+        {
             let mut padded = [0; 16];
             padded.iter_mut().zip(CStr::from_ptr(name).to_bytes()).for_each(|(to, from)| *to = *from);
-            // The kernel's ABI makes a thread's CPU clock from the complement of its tid.
-            record(Thread::current(), NAME, !(clock >> 3) as u32, || padded);
+            record(Thread::current(), NAME, tid, || padded);
         }
         result
     }

@@ -8,11 +8,18 @@ mod message;
 pub mod plugins;
 mod record;
 mod region;
+pub mod stack;
 pub mod threads;
 
 pub use message::{Announcement, MAX_TEXT_BYTES, News};
 pub use record::{CHANNELS, Head, Record, channel, records};
 pub use region::{CHUNK_BYTES, CHUNK_WORDS, Descriptor, Geometry, Header, Region, chunk_flag, chunk_state};
+
+/// How the name of the agent's file starts.
+pub const AGENT_FILE_PREFIX: &str = "libtracebus-agent-";
+
+/// The name of the threads that the agent starts.
+pub const AGENT_THREAD: &str = "tracebus-agent";
 
 /// The environment variables that configure the agent.
 pub mod variables {

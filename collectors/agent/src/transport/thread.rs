@@ -9,7 +9,7 @@ use std::sync::atomic::compiler_fence;
 
 use super::Link;
 use crate::protocol::{CHUNK_BYTES, CHUNK_WORDS, Descriptor, Head, chunk_flag, chunk_state};
-use crate::{hooks, markers, sys};
+use crate::{hooks, markers, stack, sys};
 
 /// Per-thread state. It starts as all zeros, and has no destructor: locks are still taken after those ran.
 pub struct Thread {
@@ -30,6 +30,7 @@ pub struct Thread {
     /// The thread belongs to tracebus.
     pub hidden: Cell<bool>,
     pub locks: hooks::locks::ThreadState,
+    pub stack: stack::Bounds,
     pub markers: markers::ThreadState,
 }
 
@@ -225,6 +226,7 @@ impl Thread {
             self.exit_rounds.set(self.exit_rounds.get() + 1);
             return self.watch_for_exit();
         }
+        self.locks.stop_waiting();
         hooks::threads::record_own_name(self);
         self.exit_rounds.set(EXIT_ROUNDS);
         self.busy.set(true);

@@ -2,6 +2,7 @@
 
 mod events;
 mod gpu;
+mod samples;
 mod schema;
 mod sequence;
 mod tracks;
@@ -20,7 +21,7 @@ use schema::{Packet, text};
 use sequence::{Clocks, Sequence};
 
 settings! {
-    /// The track events of a Perfetto trace, such as those of rocprofv3, rocprof-sys and tracebus.
+    /// The track events and stack samples of a Perfetto trace, such as those of rocprofv3, rocprof-sys and tracebus.
     struct Perfetto {}
 }
 
@@ -84,7 +85,11 @@ impl Source for Perfetto {
             (lone_ends, true, "slices end without having begun"),
             (untimed, true, "events have no time, or one on an unknown clock"),
             (unread, true, "events are of a legacy type that tracebus does not read"),
-            (other_packets, false, "packets hold kernel events, GPU stages or samples, which tracebus does not read"),
+            (
+                other_packets,
+                false,
+                "packets hold kernel events, GPU stages or samples with no stack, which tracebus does not read",
+            ),
             (if tracks.ours { 0 } else { lost }, false, "chunks or packets were lost while it was recorded"),
         ] {
             if count > 0 {
@@ -177,6 +182,11 @@ impl Reader<'_> {
                 (None, _) => self.other_packets += 1,
             }
         }
+        if let Some(sample) = &packet.perf_sample {
+            let time_ns = time_ns.map(|time_ns| time_ns.wrapping_sub(self.shift_ns));
+            let emitted = time_ns.and_then(|time_ns| sequence.callstacks.emit(sample, time_ns, &mut self.events));
+            self.other_packets += u64::from(emitted.is_none());
+        }
         if let Some(statistics) = packet.statistics {
             let counts =
                 statistics.buffers.iter().flat_map(|it| [it.chunks_overwritten, it.chunks_discarded, it.packet_loss]);
@@ -193,7 +203,6 @@ impl Reader<'_> {
                 _ => {}
             }
         }
-        self.other_packets +=
-            u64::from([packet.ftrace, packet.gpu_counters, packet.perf_sample].iter().any(Option::is_some));
+        self.other_packets += u64::from([packet.ftrace, packet.gpu_counters].iter().any(Option::is_some));
     }
 }

@@ -1,4 +1,4 @@
-//! The part of Perfetto's schema that track events and our own GPU packets need.
+//! The part of Perfetto's schema that track events, stack samples and our own GPU packets need.
 
 use prost::Message;
 
@@ -32,15 +32,15 @@ pub struct Packet {
     pub defaults: Option<Box<Defaults>>,
     #[prost(message, optional, boxed, tag = "60")]
     pub track: Option<Box<TrackDescriptor>>,
+    #[prost(message, optional, tag = "66")]
+    pub perf_sample: Option<PerfSample>,
     #[prost(bytes = "vec", optional, tag = "133")]
     pub zstd_packets: Option<Vec<u8>>,
-    /// Kinds of data that we only count: kernel events, GPU counters and stack samples.
+    /// Kinds of data that we only count: kernel events and GPU counters.
     #[prost(message, optional, tag = "1")]
     pub ftrace: Option<()>,
     #[prost(message, optional, tag = "52")]
     pub gpu_counters: Option<()>,
-    #[prost(message, optional, tag = "66")]
-    pub perf_sample: Option<()>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -156,12 +156,66 @@ pub struct Interned {
     pub event_names: Vec<Entry>,
     #[prost(message, repeated, tag = "3")]
     pub annotation_names: Vec<Entry>,
+    #[prost(message, repeated, tag = "5")]
+    pub functions: Vec<Entry>,
+    #[prost(message, repeated, tag = "6")]
+    pub frames: Vec<Frame>,
+    #[prost(message, repeated, tag = "7")]
+    pub callstacks: Vec<Callstack>,
+    #[prost(message, repeated, tag = "17")]
+    pub mapping_paths: Vec<Entry>,
+    #[prost(message, repeated, tag = "18")]
+    pub source_paths: Vec<Entry>,
+    #[prost(message, repeated, tag = "19")]
+    pub mappings: Vec<Mapping>,
     #[prost(message, repeated, tag = "24")]
     pub stages: Vec<Entry>,
     #[prost(message, repeated, tag = "29")]
     pub strings: Vec<Entry>,
     #[prost(message, repeated, tag = "1001")]
     pub launch_names: Vec<Entry>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct PerfSample {
+    #[prost(uint32, tag = "1")]
+    pub cpu: u32,
+    #[prost(uint32, tag = "2")]
+    pub pid: u32,
+    #[prost(uint32, tag = "3")]
+    pub tid: u32,
+    #[prost(uint64, tag = "4")]
+    pub callstack_iid: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Callstack {
+    #[prost(uint64, tag = "1")]
+    pub iid: u64,
+    #[prost(uint64, repeated, tag = "2")]
+    pub frame_iids: Vec<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Frame {
+    #[prost(uint64, tag = "1")]
+    pub iid: u64,
+    #[prost(uint64, tag = "2")]
+    pub function_iid: u64,
+    #[prost(uint64, tag = "3")]
+    pub mapping_iid: u64,
+    #[prost(uint64, tag = "5")]
+    pub file_iid: u64,
+    #[prost(uint32, tag = "6")]
+    pub line: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Mapping {
+    #[prost(uint64, tag = "1")]
+    pub iid: u64,
+    #[prost(uint64, repeated, tag = "7")]
+    pub path_iids: Vec<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use super::samples::Callstacks;
 use super::schema::{Annotation, ClockSnapshot, Entry, Interned, Scalar, text};
 use crate::sources::import::{Arg, OwnedArguments};
 
@@ -40,6 +41,7 @@ pub struct Sequence {
     strings: HashMap<u64, String>,
     pub stages: HashMap<u64, String>,
     pub launch_names: HashMap<u64, String>,
+    pub callstacks: Callstacks,
     pub default_track: Option<u64>,
     pub default_clock: Option<u32>,
     clocks: HashMap<u32, Clock>,
@@ -51,6 +53,7 @@ impl Sequence {
     }
 
     pub fn intern(&mut self, new: Interned) {
+        self.callstacks.intern(&new);
         let tables = [
             (&mut self.categories, new.categories),
             (&mut self.event_names, new.event_names),

@@ -66,12 +66,16 @@ impl Tracks {
             self.resolved.insert(new.uuid, track);
         }
         if let Some(thread) = &new.thread {
-            let process = *self.processes.entry(thread.pid).or_insert_with(|| import.process(thread.pid));
-            let track = import.thread(process, thread.tid);
+            let track = self.thread(thread.pid, thread.tid, import);
             import.rename(track, &text(&thread.name));
             self.resolved.insert(new.uuid, track);
         }
         self.descriptors.entry(new.uuid).or_insert(new);
+    }
+
+    pub fn thread(&mut self, pid: i64, tid: i64, import: &mut Import) -> TrackId {
+        let process = *self.processes.entry(pid).or_insert_with(|| import.process(pid));
+        import.thread(process, tid)
     }
 
     #[inline]

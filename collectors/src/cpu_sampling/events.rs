@@ -1,0 +1,178 @@
+//! The perf events that sample the process tree, one for each processor, and their records.
+
+use std::fs::File;
+use std::time::Duration;
+
+use tracebus_agent::protocol::stack::Registers;
+use tracebus_plugin_api::Result;
+use tracebus_plugin_api::anyhow::bail;
+
+use crate::perf::{self, OpenError, bindings::*};
+use crate::perf_ring::Ring;
+
+/// The registers that unwinding needs, by the kernel's numbers.
+const REGISTERS: u64 = if cfg!(target_arch = "x86_64") { 0b111 << 6 } else { 0b1111 << 29 };
+/// A ring lasts this long if it is not read, as far as the limits allow.
+const RING_SECONDS: f64 = 0.25;
+const ALL_RINGS_BYTES: usize = 64 << 20;
+/// What any user may lock for each processor.
+const USUAL_RING_BYTES: usize = 512 << 10;
+/// A record has at most this size.
+const MIN_RING_BYTES: usize = 64 << 10;
+
+pub struct Record {
+    pub time_ns: i64,
+    pub pid: i32,
+    pub tid: i32,
+    pub news: News,
+}
+
+pub enum News {
+    Mapped {
+        addresses: std::ops::Range<u64>,
+        file_offset: u64,
+        inode: u64,
+        path: Vec<u8>,
+    },
+    Began {
+        parent_pid: i32,
+    },
+    Named {
+        name: Vec<u8>,
+        by_exec: bool,
+    },
+    Ended,
+    /// The process has no thread left.
+    Gone,
+    Sampled {
+        cpu: u32,
+        in_kernel: bool,
+        stack: Option<RawStack>,
+    },
+    /// At a tick of the wall clock. The stack has no frame pointer.
+    Blocked(RawStack),
+    /// At a tick of the wall clock, it ran or waited for a processor.
+    Running,
+    Lost(u64),
+    Throttled,
+}
+
+pub struct RawStack {
+    pub registers: Registers,
+    pub words: Vec<u64>,
+}
+
+pub struct Events {
+    rings: Vec<Ring>,
+    pub sees_kernel: bool,
+    /// How often the rings must be read.
+    pub patience: Duration,
+}
+
+impl Events {
+    pub fn open(rate_hz: u32, stack_bytes: u32) -> Result<Self> {
+        let mut attributes = perf::whole_tree(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_TASK_CLOCK.into());
+        attributes.__bindgen_anon_1.sample_period = 1_000_000_000 / u64::from(rate_hz);
+        attributes.sample_type =
+            (PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER)
+                .into();
+        (attributes.sample_regs_user, attributes.sample_stack_user) = (REGISTERS, stack_bytes);
+        attributes.clockid = libc::CLOCK_BOOTTIME;
+        attributes.set_use_clockid(1);
+        attributes.set_sample_id_all(1);
+        attributes.set_mmap(1);
+        attributes.set_mmap2(1);
+        attributes.set_comm(1);
+        attributes.set_comm_exec(1);
+        attributes.set_task(1);
+        let mut with_kernel = attributes;
+        with_kernel.set_exclude_kernel(0);
+        let (events, sees_kernel) = match on_each_processor(with_kernel) {
+            Err(OpenError::Forbidden(_)) => (on_each_processor(attributes)?, false),
+            events => (events?, true),
+        };
+        let bytes_per_second = f64::from(rate_hz) * f64::from(stack_bytes + 128);
+        let most_bytes = (ALL_RINGS_BYTES / events.len().max(1).next_power_of_two()).max(USUAL_RING_BYTES);
+        let mut ring_bytes =
+            ((bytes_per_second * RING_SECONDS) as usize).next_power_of_two().clamp(USUAL_RING_BYTES, most_bytes);
+        loop {
+            match events.iter().map(|event| Ring::map(event, ring_bytes)).collect() {
+                Ok(rings) => {
+                    let patience = Duration::from_secs_f64((ring_bytes as f64 / bytes_per_second / 8.0).min(0.02));
+                    return Ok(Events { rings, sees_kernel, patience });
+                }
+                Err(_) if ring_bytes > MIN_RING_BYTES => ring_bytes /= 2,
+                Err(error) => bail!(
+                    "no memory can be locked for samples ({error}); raise `ulimit -l`, or kernel.perf_event_mlock_kb"
+                ),
+            }
+        }
+    }
+
+    /// The records of each processor are in order.
+    pub fn read(&mut self, records: &mut Vec<Record>) {
+        self.rings.iter_mut().for_each(|ring| ring.drain(|words| records.extend(parse(words))));
+    }
+}
+
+/// The kernel maps an inherited event only if it is tied to one processor.
+fn on_each_processor(attributes: perf_event_attr) -> Result<Vec<File>, OpenError> {
+    let online = std::fs::read_to_string("/sys/devices/system/cpu/online").map_err(OpenError::Other)?;
+    let ranges = online.trim().split(',').filter_map(|range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    });
+    ranges.flatten().map(|cpu| perf::open(attributes, 0, Some(cpu))).collect()
+}
+
+fn halves(word: u64) -> (i32, i32) {
+    (word as i32, (word >> 32) as i32)
+}
+
+fn c_string(words: &[u64]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).take_while(|&byte| byte != 0).collect()
+}
+
+/// The layouts are those of perf_event_open(2). All records but samples end in `[ids, time, cpu]`.
+fn parse(record: &[u64]) -> Option<Record> {
+    let (&header, body) = record.split_first()?;
+    let (record_type, misc) = (header as u32, (header >> 32) as u16 as u32);
+    if let (PERF_RECORD_SAMPLE, &[ids, time, cpu, abi, ref rest @ ..]) = (record_type, body) {
+        let ((pid, tid), in_kernel) = (halves(ids), misc & PERF_RECORD_MISC_CPUMODE_MASK == PERF_RECORD_MISC_KERNEL);
+        let stack = (abi != 0).then(|| parse_stack(rest)).flatten();
+        return Some(Record {
+            time_ns: time as i64,
+            pid,
+            tid,
+            news: News::Sampled { cpu: cpu as u32, in_kernel, stack },
+        });
+    }
+    let (body, &[own_ids, time, _]) = body.split_last_chunk()?;
+    let ((pid, tid), news) = match (record_type, body) {
+        (PERF_RECORD_MMAP2, &[ids, start, length, file_offset, _, inode, _, _, ref path @ ..]) => {
+            (halves(ids), News::Mapped { addresses: start..start + length, file_offset, inode, path: c_string(path) })
+        }
+        (PERF_RECORD_COMM, &[ids, ref name @ ..]) => {
+            (halves(ids), News::Named { name: c_string(name), by_exec: misc & PERF_RECORD_MISC_COMM_EXEC != 0 })
+        }
+        (PERF_RECORD_FORK, &[pids, tids, _]) => {
+            ((pids as i32, tids as i32), News::Began { parent_pid: halves(pids).1 })
+        }
+        (PERF_RECORD_EXIT, &[pids, tids, _]) => ((pids as i32, tids as i32), News::Ended),
+        (PERF_RECORD_LOST, &[_, count]) => (halves(own_ids), News::Lost(count)),
+        (PERF_RECORD_THROTTLE, _) => (halves(own_ids), News::Throttled),
+        _ => return None,
+    };
+    Some(Record { time_ns: time as i64, pid, tid, news })
+}
+
+/// The registers, the room for the stack, that many bytes, and how many of them were filled.
+fn parse_stack(words: &[u64]) -> Option<RawStack> {
+    let (registers, rest) = match *words {
+        [fp, sp, ip, ref rest @ ..] if cfg!(target_arch = "x86_64") => (Registers { ip, sp, fp, lr: 0 }, rest),
+        [fp, lr, sp, ip, ref rest @ ..] => (Registers { ip, sp, fp, lr }, rest),
+        _ => return None,
+    };
+    let words = if let [_, stack @ .., filled_bytes] = rest { stack.get(..*filled_bytes as usize / 8)? } else { &[] };
+    Some(RawStack { registers, words: words.to_vec() })
+}

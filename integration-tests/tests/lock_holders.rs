@@ -1,0 +1,136 @@
+use serde_json::{Value as Json, json};
+
+use crate::harness::{Run, Scratch};
+use crate::support::{compile, workload};
+
+fn record(scratch: &Scratch, profile: &str, scenario: &str) -> Run {
+    scratch.record(&format!("--profile {profile} --format perfetto,sqlite"), &[&workload("primitives"), scenario])
+}
+
+#[test]
+fn every_function_behaves_as_it_does_alone_and_is_recorded() {
+    let scratch = Scratch::new();
+    record(&scratch, "default", "each").complete();
+    let run = record(&scratch, "locks", "each").complete();
+    let names = run.sqlite("SELECT DISTINCT name FROM regions");
+    // Other tests call the rest.
+    let elsewhere = "pthread_mutex_lock pthread_mutex_trylock pthread_cond_wait cnd_wait pthread_create pthread_join";
+    for (function, _) in tracebus_agent::protocol::locks::FUNCTIONS {
+        let is_there = names.as_array().unwrap().contains(&json!([function]));
+        assert_eq!(is_there, !elsewhere.split(' ').any(|name| name == *function), "{function}");
+    }
+    let holds =
+        json!([["mutex held", 5, 0], ["read lock held", 1, 0], ["spin lock held", 1, 0], ["write lock held", 1, 0]]);
+    assert_eq!(run.sqlite("SELECT name, count(*), sum(unfinished) FROM kind_lock_held GROUP BY name"), holds);
+}
+
+#[test]
+fn a_wait_on_each_kind_of_lock_has_both_stacks_the_holder_and_an_arrow() {
+    let scratch = Scratch::new();
+    for profile in ["default", "locks"] {
+        let run = record(&scratch, profile, "waits").complete();
+        let waits = "SELECT name, lock_name, contended, holder_tid = pid, stack LIKE '%;waiter%', \
+            holder_stack LIKE '%;main;holder%' FROM kind_lock_call WHERE stack IS NOT NULL ORDER BY start";
+        let expected = json!([
+            ["pthread_mutex_lock", "mutex", 1, 1, 1, 1],
+            ["pthread_rwlock_wrlock", "rwlock", 1, 1, 1, 1],
+            ["pthread_spin_lock", "spin", 1, 1, 1, 1],
+            ["sem_wait", "semaphore", 1, 1, 1, 1],
+            ["mtx_lock", "c11", 1, 1, 1, 1],
+            ["futex_wait", "futex", 1, 1, 1, 1],
+            ["sem_wait", "signal_only", null, 1, 1, 1],
+        ]);
+        assert_eq!(run.sqlite(waits), expected);
+        let arrows = "flow JOIN slice o ON o.id = slice_out JOIN slice i ON i.id = slice_in \
+            WHERE o.track_id != i.track_id AND o.ts <= i.ts GROUP BY o.name, i.name";
+        assert_eq!(run.perfetto("o.name, i.name, count(*)", arrows), json!([["released", "acquired", 7]]));
+        run.assert_no_perfetto_errors();
+        assert_eq!(scratch.view("locks")["contended_locks"], 6);
+    }
+}
+
+#[test]
+fn a_release_that_lets_in_two_readers_caused_both_waits() {
+    let scratch = Scratch::new();
+    let run = record(&scratch, "default", "readers").complete();
+    assert_eq!(run.perfetto("count(*)", "flow"), json!([[2]]));
+    let caused = "SELECT (SELECT sum(caused) FROM kind_lock_release WHERE tid = pid) = \
+        (SELECT sum((SELECT min(timestamp) FROM kind_lock_release) - start) FROM kind_lock_call WHERE contended)";
+    assert_eq!(run.sqlite(caused), json!([[1]]));
+}
+
+#[test]
+fn a_reused_address_is_a_new_lock_named_after_where_it_was_made() {
+    let scratch = Scratch::new();
+    let run = record(&scratch, "default", "reuse").complete();
+    let locks = "SELECT count(DISTINCT lock), count(DISTINCT lock_id), group_concat(lock_name, ', ') \
+        FROM (SELECT * FROM kind_lock_call ORDER BY start)";
+    let names = "mutex made in make_first, mutex made in make_second, mutex taken in take, mutex taken in take";
+    assert_eq!(run.sqlite(locks), json!([[1, 4, names]]));
+    assert_eq!(scratch.view("locks")["contended_locks"], 4);
+}
+
+#[test]
+fn a_semaphore_wait_can_be_cancelled() {
+    let scratch = Scratch::new();
+    let run = record(&scratch, "default", "cancel").complete();
+    assert_eq!(run.sqlite("SELECT name, unfinished, contended FROM kind_lock_call"), json!([["sem_wait", 1, null]]));
+}
+
+#[test]
+fn the_slow_holder_ranks_first_and_is_named_in_c_cpp_and_rust() {
+    let programs = [
+        ("slow_holder", "ledger", "slow_audit"),
+        ("slow_holder.cpp", "mutex taken in Bank::", "Bank::slow_audit()"),
+        ("slow_holder.rs", "futex taken in slow_holder::Bank::", "slow_holder::Bank::slow_audit"),
+    ];
+    for (source, lock, function) in programs {
+        let program = compile(source, &format!("{source}-debug"), &["-g"]);
+        for profile in ["default", "locks"] {
+            let scratch = Scratch::new();
+            scratch.record(&format!("--profile {profile} --format none"), &[program.to_str().unwrap()]).complete();
+            let (answer, text) = (scratch.view("locks"), scratch.run("report out --view locks", &[]).expect(0).stdout);
+            let first = &answer["locks"][0];
+            assert!(first["name"].as_str().unwrap().starts_with(lock), "{text}");
+            assert_eq!(first["holders"][0]["function"], function, "{text}");
+            assert!(text.contains(&format!("{function} (slow_holder.")), "{text}");
+            assert!(first["p99_ns"].as_u64() > Some(5_000_000) && first["waits"].as_u64() > Some(5), "{text}");
+            let is_measured = profile == "locks" && !source.ends_with("rs");
+            assert_eq!(first["held_share"].as_f64().map(|share| share > 0.2), is_measured.then_some(true), "{text}");
+        }
+    }
+}
+
+/// What each thread of each cycle waits for.
+fn deadlocks(profile: &str, scenario: &str) -> (Json, Run, Scratch) {
+    let scratch = Scratch::new();
+    let run = record(&scratch, profile, scenario).expect(137);
+    let answer = scratch.view("locks");
+    let cycles = answer["deadlocks"].as_array().unwrap().iter().map(|cycle| {
+        let steps = cycle.as_array().unwrap();
+        (0..steps.len()).for_each(|at| assert_eq!(steps[at]["holder_tid"], steps[(at + 1) % steps.len()]["tid"]));
+        let words = steps.iter().map(|step| step["waits_for"].as_str().unwrap().trim_end_matches(char::is_numeric));
+        words.collect::<std::collections::BTreeSet<_>>()
+    });
+    (json!(cycles.collect::<Vec<_>>()), run, scratch)
+}
+
+#[test]
+fn a_deadlock_is_reported_as_a_cycle_and_blocked_threads_as_unfinished() {
+    let (cycles, run, scratch) = deadlocks("default", "mutexes");
+    assert_eq!(cycles, json!([["mutex", "second"]]));
+    let run = run.says(&["deadlock: thread", "waits for second, held by thread"]);
+    let blocked = json!([["pthread_cond_wait", 1], ["pthread_mutex_lock", 2]]);
+    assert_eq!(run.sqlite("SELECT name, count(*) FROM kind_lock_call WHERE unfinished GROUP BY name"), blocked);
+    let text = scratch.run("report out --view locks", &[]).stdout;
+    assert!(text.starts_with("Deadlock\n") && text.contains("second_then"), "{text}");
+}
+
+#[test]
+fn cycles_pass_through_rwlocks_joins_and_locks_that_changed_hands() {
+    assert_eq!(deadlocks("default", "writer").0, json!([["rwlock", "second"]]));
+    assert_eq!(deadlocks("locks", "reader").0, json!([["rwlock", "second"]]));
+    assert_eq!(deadlocks("default", "join").0, json!([["mutex", "the end of thread "]]));
+    assert_eq!(deadlocks("default", "overtaken").0, json!([["mutex", "second"]]));
+    assert_eq!(deadlocks("default", "slow").0, json!([]));
+}
