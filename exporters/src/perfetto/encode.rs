@@ -13,7 +13,7 @@ use super::flows::{self, Branches};
 use super::gpu::{self, WorkEncoder};
 use super::samples;
 use super::sort::{Extent, Sorter};
-use super::wire::{Wire, annotation, event, interned};
+use super::wire::{Wire, annotation, event, interned, short_pair};
 
 /// One line of a counter chart.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -228,7 +228,16 @@ impl Body<'_> {
 
     #[inline(always)]
     fn annotate(&mut self, field: u32, iid: u64, value: Value, out: &mut Vec<u8>) {
-        if matches!(value, Value::Absent) {
+        let is_written = match value {
+            Value::Absent => true,
+            Value::Uint(value) => short_pair(out, field, iid, annotation::UINT, value),
+            Value::Address(value) => short_pair(out, field, iid, annotation::POINTER, value),
+            Value::Name(name) if self.uses.strings.contains(&name) => {
+                short_pair(out, field, iid, annotation::STRING_IID, name_iid(name))
+            }
+            _ => false,
+        };
+        if is_written {
             return;
         }
         out.message(field, |out| {

@@ -232,6 +232,33 @@ impl Wire for Vec<u8> {
     }
 }
 
+/// Appends the message `field { 1: id, value_field: value }`, which is most of an event with many arguments. It is
+/// put together in two registers; `false` if it does not fit those.
+#[inline(always)]
+pub fn short_pair(out: &mut Vec<u8>, field: Field, id: u64, value_field: Field, value: u64) -> bool {
+    if field >= 16 || id >= 0x80 || value_field >= 2048 || value >= 1 << 56 {
+        return false;
+    }
+    let ((tag, tag_bytes), (value, value_bytes)) = (packed((value_field << 3).into()), packed(value));
+    let length = (2 + tag_bytes + value_bytes) as u64;
+    let head = u64::from((field << 3) | BYTES) | length << 8 | 1 << 3 << 16 | id << 24 | tag << 32;
+    for (word, used) in [(head, 4 + tag_bytes), (value, value_bytes)] {
+        out.extend_from_slice(&word.to_le_bytes());
+        out.truncate(out.len() - (8 - used));
+    }
+    true
+}
+
+/// The varint of a value below 2^56 as a little-endian word, and its length.
+#[inline(always)]
+fn packed(value: u64) -> (u64, usize) {
+    let more = (value | 1).ilog2() / 7;
+    let halves = (value & 0x0fff_ffff) | (value & 0x00ff_ffff_f000_0000) << 4;
+    let quarters = (halves & 0x0000_3fff_0000_3fff) | (halves & 0x0fff_c000_0fff_c000) << 2;
+    let groups = (quarters & 0x007f_007f_007f_007f) | (quarters & 0x3f80_3f80_3f80_3f80) << 1;
+    (groups | (0x8080_8080_8080_8080 & ((1 << (8 * more)) - 1)), more as usize + 1)
+}
+
 /// Reads the varint at `at`, from bytes that we wrote, and moves past it.
 #[inline(always)]
 pub fn read_varint(bytes: &[u8], at: &mut usize) -> u64 {
@@ -278,4 +305,24 @@ fn widen_length(buffer: &mut Vec<u8>, start: usize) {
     buffer.copy_within(start..end, start - 1 + width);
     buffer[start - 1..][..width].copy_from_slice(&length[..width]);
     buffer.pop();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_pair_is_the_same_as_its_message() {
+        for value in (0..56).flat_map(|bit| [1 << bit, (2 << bit) - 1, (1 << bit) - 1]) {
+            for value_field in [annotation::UINT, annotation::STRING_IID] {
+                let (mut short, mut long) = (vec![9], vec![9]);
+                assert!(short_pair(&mut short, event::ANNOTATIONS, 127, value_field, value));
+                long.message(event::ANNOTATIONS, |out| {
+                    out.uint(annotation::NAME_IID, 127);
+                    out.uint(value_field, value);
+                });
+                assert_eq!(short, long);
+            }
+        }
+    }
 }

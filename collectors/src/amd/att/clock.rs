@@ -50,6 +50,9 @@ impl Realtime {
         let map = |shift_ns: i64| {
             let mut map = ClockMap::new(readings[0].0, readings[0].1.saturating_add(shift_ns));
             readings.iter().for_each(|&(cycle, ns)| map.add(cycle, ns.saturating_add(shift_ns)));
+            // The map is slow past its last reading.
+            let far = readings[readings.len() - 1].0 + (1 << 40);
+            map.add(far, map.to_ns(far));
             map
         };
         map(if stream.is_live { stream.start_ns.saturating_sub(map(0).to_ns(0)) } else { 0 })

@@ -104,7 +104,6 @@ pub(super) enum Flow {
 pub(super) struct Step {
     pub flow: Flow,
     pub number: u64,
-    pub offset: u64,
     pub name: Option<NameId>,
     pub category: Option<Category>,
     pub sum: Sum,
@@ -144,14 +143,7 @@ impl Program {
                 }
                 _ => Flow::Plain,
             };
-            Step {
-                flow,
-                number: line.number,
-                offset: line.address.offset,
-                name: None,
-                category: None,
-                sum: Sum::default(),
-            }
+            Step { flow, number: line.number, name: None, category: None, sum: Sum::default() }
         };
         Program { steps: listing.lines.iter().map(step).collect(), listing, lines_by_address, ..Program::default() }
     }

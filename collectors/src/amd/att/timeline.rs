@@ -238,18 +238,18 @@ impl<'a> Timeline<'a> {
         let Stream { sink, program, .. } = &mut self.stream;
         let category = self.categories[executed.category as usize];
         let [cycle, cycles, stall] = [executed.start, executed.duration, executed.stall].map(|it| it.max(0) as u64);
-        let (name, pc, line, sum) = match line {
+        let (name, line, sum) = match line {
             Some(line) => {
                 let step = &mut program.steps[line];
                 let name = *step.name.get_or_insert_with(|| sink.name(&program.listing.lines[line].text));
                 let waited_ns = if step.flow == Flow::Barrier { end_ns.abs_diff(start_ns) } else { 0 };
                 trail.barrier_ns = Some(trail.barrier_ns.unwrap_or(0).saturating_add(waited_ns));
                 step.category.get_or_insert(executed.category);
-                (name, Some(step.offset), Some(step.number), &mut step.sum)
+                (name, Some(step.number), &mut step.sum)
             }
             None => {
                 self.unlisted += 1;
-                (category, None, None, &mut program.unlisted[trail.kernel][executed.category as usize])
+                (category, None, &mut program.unlisted[trail.kernel][executed.category as usize])
             }
         };
         sum.hits += 1;
@@ -258,7 +258,8 @@ impl<'a> Timeline<'a> {
         sum.idle = sum.idle.saturating_add((executed.start - trail.busy_until).max(0) as u64);
         trail.busy_until = trail.busy_until.max(executed.end());
         let stall = self.knows_stalls.then_some(stall);
-        let values = Instruction { category, pc, line, cycle: Some(cycle), cycles: Some(cycles), stall }.values();
+        // The totals give each line's address.
+        let values = Instruction { category, pc: None, line, cycle: Some(cycle), cycles: Some(cycles), stall }.values();
         sink.emit(self.instruction, Event::span(trail.track, name, start_ns, end_ns), &values);
     }
 
