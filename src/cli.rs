@@ -112,6 +112,8 @@ pub enum Topic {
     Sources,
     Exporters,
     Profiles,
+    /// The hardware counters of this machine's GPUs
+    Counters,
     /// The JSON Schema of profiles
     Schema,
 }

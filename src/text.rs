@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+pub use tracebus_plugin_api::suggest;
 
 /// Profiles and rule files are a few kilobytes.
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -52,17 +53,6 @@ pub fn print(result: &str) -> Result<()> {
     match std::io::stdout().write_all(result.as_bytes()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
-    }
-}
-
-/// "did you mean" the closest choice, or else the list of all.
-pub fn suggest<'a>(wrong: &str, choices: impl IntoIterator<Item = &'a str>) -> String {
-    let choices: Vec<_> = choices.into_iter().collect();
-    let likeness = |choice: &str| strsim::jaro_winkler(&wrong.to_lowercase(), choice);
-    match choices.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(best) if likeness(best) > 0.75 => format!("did you mean `{best}`?"),
-        Some(_) => format!("the choices are {}", choices.join(", ")),
-        None => "remove it".to_owned(),
     }
 }
 

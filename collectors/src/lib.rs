@@ -4,14 +4,20 @@
 mod amd;
 mod counters;
 pub mod cpu_sampling;
-mod demangle;
+pub mod gpu;
+mod gpu_counters;
 mod gpu_dispatch;
+mod gpu_telemetry;
 mod locks;
 mod markers;
+mod pc_sampling;
 #[allow(unsafe_code)]
 pub mod perf;
 #[allow(unsafe_code)]
 mod perf_ring;
 mod sources;
 mod stacks;
+mod thread_trace;
 mod threads;
+
+use tracebus_agent::demangle;

@@ -101,7 +101,21 @@ fn list_shows_exactly_the_built_in_plugins_with_their_settings() {
             .filter(|name| !name.is_empty())
             .collect::<Vec<_>>()
     };
-    assert_eq!(names("collectors"), ["counters", "cpu-sampling", "gpu-dispatch", "locks", "markers", "threads"]);
+    assert_eq!(
+        names("collectors"),
+        [
+            "counters",
+            "cpu-sampling",
+            "gpu-counters",
+            "gpu-dispatch",
+            "gpu-telemetry",
+            "locks",
+            "markers",
+            "pc-sampling",
+            "thread-trace",
+            "threads"
+        ]
+    );
     assert_eq!(
         names("sources"),
         [
@@ -117,7 +131,7 @@ fn list_shows_exactly_the_built_in_plugins_with_their_settings() {
         ]
     );
     assert_eq!(names("exporters"), ["csv", "folded", "perfetto", "sqlite"]);
-    assert_eq!(names("profiles"), ["default", "cpu", "gpu", "locks"]);
+    assert_eq!(names("profiles"), ["default", "cpu", "gpu", "locks", "gpu-counters", "pc-sampling", "thread-trace"]);
     assert!(scratch.run("list", &[]).stdout.contains("mode = \"contended\"  [contended, all]"));
 }
 

@@ -14,7 +14,7 @@ fn files_extend_each_other_and_set_has_the_last_word() {
         .complete();
     assert_eq!(
         run.summary()["collectors"],
-        json!({"locks": {"events": 6, "dropped": 0}, "gpu-dispatch": {"events": 0, "dropped": 0}, "markers": {"events": 0, "dropped": 0}})
+        json!({"locks": {"events": 6, "dropped": 0}, "gpu-dispatch": {"events": 0, "dropped": 0}, "markers": {"events": 0, "dropped": 0}, "gpu-telemetry": {"events": 0, "dropped": 0}})
     );
     assert!(run.csv("lock.call").len() == 4 && !run.folder.join("trace.pftrace").exists());
 }

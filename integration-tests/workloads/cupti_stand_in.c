@@ -55,6 +55,8 @@ static size_t ready;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 int cuptiGetVersion(uint32_t *version) { return *version = 130001, 0; }
+int cuptiGetTimestamp(uint64_t *time) { return *time = 0, 0; }
+int cuptiGetDeviceId(void *context, uint32_t *device) { return *device = 0, 0; }
 int cuptiGetResultString(int status, const char **text) { return *text = "CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED", 0; }
 int cuptiSubscribe(void **handle, void *callback, void *data) { return subscriber || getenv("OTHER_PROFILER") ? 39 : (subscriber = callback, 0); }
 int cuptiUnsubscribe(void *handle) { return subscriber = NULL, 0; }

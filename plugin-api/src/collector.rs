@@ -10,6 +10,25 @@ use crate::{ClockMap, NameId, Result, Sink, Tasks, TrackId};
 pub trait CollectorConfig {
     /// Starts collecting, just before the program is launched. An error here stops the run.
     fn start(&self, launch: &mut Launch, sink: &mut Sink) -> Result<Box<dyn Collector>>;
+
+    /// What it needs alone, with these settings. Two collectors with one claim are refused before either starts.
+    fn claims(&self) -> Vec<Claim> {
+        Vec::new()
+    }
+
+    /// The collectors that it cannot work without. They are turned on with it.
+    fn companions(&self) -> &'static [&'static str] {
+        &[]
+    }
+}
+
+/// A resource that only one collector at a time can use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Claim {
+    /// Such as `CUDA`.
+    pub platform: &'static str,
+    /// Such as `the device's profiler`.
+    pub resource: &'static str,
 }
 
 /// A running collector. All calls come from one thread of the recorder, so they should return promptly.

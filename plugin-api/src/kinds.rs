@@ -9,6 +9,10 @@ pub const GPU_KERNEL: &str = "gpu.kernel";
 pub const GPU_API: &str = "gpu.api";
 pub const GPU_COPY: &str = "gpu.copy";
 pub const GPU_MEMSET: &str = "gpu.memset";
+/// A hardware counter's `value` for one kernel, as a row of that kernel that is named after the counter.
+pub const GPU_COUNTER: &str = "gpu.counter";
+/// The same for an interval of a whole device, as a counter that holds from the interval's start.
+pub const GPU_COUNTER_SAMPLE: &str = "gpu.counter_sample";
 pub const MARKER: &str = "marker";
 pub const CPU_SAMPLE: &str = "cpu.sample";
 pub const LOCK_CALL: &str = "lock.call";

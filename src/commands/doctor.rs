@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use nix::unistd::{AccessFlags, access};
-use tracebus_agent::gpu::probe;
-use tracebus_collectors::cpu_sampling;
+use tracebus_agent::gpu::{cuda, probe};
+use tracebus_collectors::{cpu_sampling, gpu};
 
 use crate::{recorder, text};
 
@@ -27,7 +27,7 @@ pub fn run() -> Result<u8> {
         ("OpenCL", opencl()),
     ];
     let mut out = String::new();
-    for (subject, finding) in findings {
+    for (subject, finding) in findings.into_iter().chain(gpu::findings()) {
         match finding {
             Ok(how) => writeln!(out, "yes  {subject:<15}{}", text::printable(&how))?,
             Err((why, remedy)) => {
@@ -39,11 +39,7 @@ pub fn run() -> Result<u8> {
 }
 
 fn cuda() -> Finding {
-    let remedy = "on a machine with an NVIDIA GPU, install its driver; give a container the GPU, as with --gpus";
-    let (driver, devices) = probe::cuda_driver().ok_or(("libcuda.so.1 was not found".to_owned(), remedy))?;
-    if devices == 0 {
-        return Err((format!("{driver} finds no device"), "check nvidia-smi and CUDA_VISIBLE_DEVICES"));
-    }
+    let (driver, devices) = cuda::driver::devices().map(|(driver, devices)| (driver, devices.len()))?;
     let remedy = "none for programs that bring CUPTI, as PyTorch does; for others, install the CUDA toolkit";
     let cupti = probe::find_cupti().map_err(|why| (why, remedy))?;
     Ok(format!("{driver}, devices: {devices}; the program's own CUPTI, or else {cupti}"))

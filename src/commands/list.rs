@@ -15,6 +15,9 @@ pub fn run(topic: Option<Topic>, profile: &str) -> Result<u8> {
     if topic == Some(Topic::Schema) {
         return text::print(&format!("{:#}\n", profile::schema(&registry))).map(|()| 0);
     }
+    if topic == Some(Topic::Counters) {
+        return text::print(&tracebus_collectors::gpu::list_counters()?).map(|()| 0);
+    }
     let wanted = |this: Topic| topic.is_none_or(|topic| topic == this);
     let mut out = String::new();
     for (this, part) in

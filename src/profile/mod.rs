@@ -23,11 +23,14 @@ use crate::text::suggest;
 use layers::Layers;
 
 /// The files of `configs/`. The first line of each says what it is for.
-pub const BUILT_IN: [(&str, &str); 4] = [
+pub const BUILT_IN: [(&str, &str); 7] = [
     ("default", include_str!("../../configs/default.toml")),
     ("cpu", include_str!("../../configs/cpu.toml")),
     ("gpu", include_str!("../../configs/gpu.toml")),
     ("locks", include_str!("../../configs/locks.toml")),
+    ("gpu-counters", include_str!("../../configs/gpu-counters.toml")),
+    ("pc-sampling", include_str!("../../configs/pc-sampling.toml")),
+    ("thread-trace", include_str!("../../configs/thread-trace.toml")),
 ];
 
 /// A tracebus profile.
@@ -98,7 +101,7 @@ impl Profile {
             exporters: Vec::new(),
         };
         for (part, tables) in [
-            (Part::Collector, document.collectors),
+            (Part::Collector, document.collectors.clone()),
             (Part::Source, document.sources),
             (Part::Exporter, document.exporters),
         ] {
@@ -114,7 +117,31 @@ impl Profile {
                 }
             }
         }
+        profile.add_companions(&document.collectors, &layers, &registry)?;
         Ok(profile)
+    }
+
+    fn add_companions(
+        &mut self,
+        tables: &IndexMap<String, Map<String, Json>>,
+        layers: &Layers,
+        registry: &Registry,
+    ) -> Result<()> {
+        let needs =
+            self.collectors.iter().flat_map(|(name, it)| it.companions().iter().map(|&needed| (name.clone(), needed)));
+        for (name, needed) in needs.collect::<Vec<_>>() {
+            if self.collectors.iter().all(|(running, _)| running != needed) {
+                let table = tables.get(needed).cloned().unwrap_or_default();
+                let Some(Configured::Collector(collector)) =
+                    configure(layers, registry, Part::Collector, needed, table)?
+                else {
+                    let message = format!("{name} cannot run without {needed}");
+                    return Err(layers.fault_in_value(&["collectors", needed, "enabled"], &message, "leave it on"));
+                };
+                self.collectors.push((needed.to_owned(), collector));
+            }
+        }
+        Ok(())
     }
 }
 

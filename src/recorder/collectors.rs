@@ -1,8 +1,8 @@
 //! The running collectors. One that fails is reported and dropped, and the others go on.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use tracebus_agent::protocol::CHANNELS;
-use tracebus_plugin_api::{Collector, Launch, Notice, Sink, Stream, TrackId, contain};
+use tracebus_plugin_api::{Claim, Collector, Launch, Notice, Sink, Stream, TrackId, contain};
 
 use super::clock::now_ns;
 use crate::profile::Profile;
@@ -36,6 +36,7 @@ pub struct Collectors {
 impl Collectors {
     pub fn start(profile: &Profile, launch: &mut Launch, sink: &mut Sink) -> Result<Self> {
         let mut collectors = Collectors { running: Vec::new(), by_channel: [None; CHANNELS] };
+        refuse_clashes(profile)?;
         for (index, (name, config)) in profile.collectors.iter().enumerate() {
             sink.introduce(name);
             launch.required = !profile.optional.contains(name);
@@ -74,4 +75,20 @@ impl Collectors {
     pub fn reader(&self, channel: usize) -> Option<&str> {
         self.by_channel[channel].map(|index| self.running[index].name.as_str())
     }
+}
+
+fn refuse_clashes(profile: &Profile) -> Result<()> {
+    let claims =
+        profile.collectors.iter().flat_map(|(name, it)| it.claims().into_iter().map(move |claim| (name, claim)));
+    let mut claims: Vec<_> = claims.collect();
+    claims.sort_by_key(|&(name, _)| name);
+    for (at, &(name, claim)) in claims.iter().enumerate() {
+        if let Some((other, _)) = claims[at + 1..].iter().find(|later| later.1 == claim) {
+            let Claim { platform, resource } = claim;
+            bail!(
+                "{name} cannot run with {other} on {platform}: each needs {resource} alone; record them in separate runs"
+            );
+        }
+    }
+    Ok(())
 }

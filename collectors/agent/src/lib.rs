@@ -14,6 +14,7 @@
 
 pub mod clock;
 mod config;
+pub mod demangle;
 mod exports;
 pub mod gpu;
 pub mod hooks;

@@ -17,24 +17,31 @@ struct Device {
 }
 
 impl Devices {
-    pub fn queue(&mut self, work: &Work, stream: &Stream, sink: &mut Sink) -> TrackId {
-        let device = self.0.entry((work.runtime, work.device)).or_insert_with(|| {
-            let word = if work.runtime == Runtime::OpenCl { "OpenCL device" } else { "GPU" };
-            let name = format!("{word} {} ({})", work.device, stream.text(work.device_name));
-            let track = sink.track(Track::new(stream.process, name, Role::Device { index: work.device.into() }));
+    pub fn device(&mut self, runtime: Runtime, index: u32, name: u32, stream: &Stream, sink: &mut Sink) -> TrackId {
+        self.find(runtime, index, name, stream, sink).track
+    }
+
+    fn find(&mut self, runtime: Runtime, index: u32, name: u32, stream: &Stream, sink: &mut Sink) -> &mut Device {
+        self.0.entry((runtime, index)).or_insert_with(|| {
+            let word = if runtime == Runtime::OpenCl { "OpenCL device" } else { "GPU" };
+            let name = format!("{word} {index} ({})", stream.text(name));
+            let track = shared(Track::new(stream.process, name, Role::Device { index: index.into() }), sink);
             Device { track, queues: HashMap::default(), offset_ns: None }
-        });
+        })
+    }
+
+    pub fn queue(&mut self, work: &Work, stream: &Stream, sink: &mut Sink) -> TrackId {
+        let device = self.find(work.runtime, work.device, work.device_name, stream, sink);
         *device.queues.entry(work.queue).or_insert_with(|| {
             let name = match (work.runtime, work.queue) {
                 (Runtime::Cuda, stream) => format!("Stream {stream}"),
                 (Runtime::Rocm, 0) => "Copies".to_owned(),
                 (_, queue) => format!("Queue {queue}"),
             };
-            sink.track(Track::new(
-                device.track,
-                name,
-                Role::Queue { queue: work.queue.into(), stream: work.queue.into() },
-            ))
+            shared(
+                Track::new(device.track, name, Role::Queue { queue: work.queue.into(), stream: work.queue.into() }),
+                sink,
+            )
         })
     }
 
@@ -42,7 +49,7 @@ impl Devices {
     ///
     /// OpenCL stamps "queued" inside the call, so each call bounds the offset from both sides; moving it no more
     /// than each bound demands follows drift. The other runtimes convert their clocks themselves, with some error.
-    pub fn clock_offset(&mut self, work: &Work, call: Option<Waiting>) -> Option<i64> {
+    pub(super) fn clock_offset(&mut self, work: &Work, call: Option<Waiting>) -> Option<i64> {
         if work.runtime != Runtime::OpenCl {
             return Some(call.map_or(0, |call| call.start_ns.wrapping_sub_unsigned(work.start_ns).max(0)));
         }
@@ -54,4 +61,10 @@ impl Devices {
         }
         *offset_ns
     }
+}
+
+/// The collectors that look inside kernels use the same tracks, and any of them may come first.
+fn shared(track: Track, sink: &mut Sink) -> TrackId {
+    let known = sink.catalog().tracks().find(|(_, known)| **known == track).map(|(id, _)| id);
+    known.unwrap_or_else(|| sink.track(track))
 }

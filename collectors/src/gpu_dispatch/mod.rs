@@ -1,6 +1,6 @@
 //! The `gpu-dispatch` collector.
 
-mod devices;
+pub(crate) mod devices;
 mod launches;
 mod process;
 
@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use foldhash::HashMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tracebus_agent::gpu::cuda::driver;
 use tracebus_agent::protocol::{channel, gpu, records, variables};
 use tracebus_plugin_api::anyhow::Context;
 use tracebus_plugin_api::kinds::{ApiCall, Kernel, Transfer};
@@ -18,11 +19,15 @@ use tracebus_plugin_api::{
     Stream, TrackId, Type, register, settings,
 };
 
+use crate::gpu::{Backend, explain};
 use process::Process;
+pub(crate) use process::label;
 
 settings! {
     /// CUDA, ROCm and OpenCL kernels, copies and memsets, each with an arrow from the call that asked for it.
     struct Settings {
+        /// Whose work to record. With auto it is that of every runtime that the program uses, OpenCL too.
+        backend: Backend = Backend::Auto,
         /// Which CUDA and HIP calls to record: those that launch, copy or wait, or all.
         calls: Calls = Calls::Work,
         /// The CUPTI library to load into a CUDA program that brings none. Without it, the loader's path and the
@@ -48,14 +53,19 @@ impl CollectorConfig for Settings {
         }
         let calls = if self.calls == Calls::All { "all" } else { "work" };
         launch.environment.push((variables::name(variables::GPU_CALLS), calls.into()));
-        launch.agent_variables.extend([
-            AgentVariable { name: variables::CUDA_INJECTION, list: false },
-            AgentVariable { name: variables::OPENCL_LAYERS, list: true },
-            AgentVariable { name: variables::ROCM_TOOLS, list: true },
-        ]);
+        let cuda = AgentVariable { name: variables::CUDA_INJECTION, list: false };
+        let [opencl, rocm] =
+            [variables::OPENCL_LAYERS, variables::ROCM_TOOLS].map(|name| AgentVariable { name, list: true });
+        launch.agent_variables.extend(match self.backend {
+            Backend::Auto => vec![cuda, opencl, rocm],
+            Backend::Cuda => driver::devices().map(|_| vec![cuda]).map_err(explain)?,
+            Backend::Rocm => vec![rocm],
+        });
         launch.channel = Some(channel::GPU);
         let agents = Transfer::kind(GPU_COPY).field("source_agent", Type::Int).field("target_agent", Type::Int);
-        let work = [Kernel::kind(), agents, Transfer::kind(GPU_MEMSET)].map(|kind| kind.field("range", Type::Name));
+        let work = [Kernel::kind(), agents, Transfer::kind(GPU_MEMSET)];
+        let [kernel, copy, memset] = work.map(|kind| kind.field("range", Type::Name));
+        let work = [kernel.field("timing", Type::Name), copy, memset];
         // Work belongs to the window that its call was made in, however late it runs.
         let [kernel, copy, memset] = work.map(|kind| sink.kind_beyond_windows(kind));
         let kinds = Kinds { call: sink.kind_beyond_windows(ApiCall::kind()), kernel, copy, memset };

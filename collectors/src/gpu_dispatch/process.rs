@@ -1,7 +1,7 @@
 //! The GPU work of one process, each piece joined to its call.
 
 use foldhash::{HashMap, HashSet};
-use tracebus_agent::protocol::gpu::{Call, Expect, Runtime, Task, Work};
+use tracebus_agent::protocol::gpu::{Call, Expect, Runtime, Task, Timing, Work};
 use tracebus_plugin_api::kinds::{ApiCall, Kernel, Transfer};
 use tracebus_plugin_api::{Event, FlowId, FlowScope, NameId, Sink, Stream, TrackId, Value};
 
@@ -74,7 +74,7 @@ impl Process {
 
     pub fn problem(&mut self, reason: String, dropped: u64, sink: &mut Sink) {
         if self.problems.insert(reason.clone()) || dropped > 0 {
-            sink.gap(format!("{}: {reason}", self.label(sink)), dropped, None);
+            sink.gap(format!("{}: {reason}", label(self.track, sink)), dropped, None);
         }
     }
 
@@ -87,7 +87,7 @@ impl Process {
     pub fn finish(mut self, exited: bool, time_ns: i64, sink: &mut Sink) {
         self.early.iter_mut().for_each(|early| early.retries = RETRIES);
         self.retry_early_work(sink);
-        let (label, missing) = (self.label(sink), self.launches.unanswered().max(self.untimed));
+        let (label, missing) = (label(self.track, sink), self.launches.unanswered().max(self.untimed));
         let cause = if exited { "it exited before they ended" } else { "it was stopped before they were collected" };
         if missing > 0 {
             sink.gap(
@@ -132,7 +132,9 @@ impl Process {
         let transfer = |bytes| Transfer { correlation, launch_tid, bytes }.values();
         match work.task {
             Task::Kernel(kernel) => {
-                let known = |value: u32| (work.runtime != Runtime::OpenCl).then_some(value.into());
+                let is_told =
+                    work.runtime != Runtime::OpenCl && !matches!(kernel.timing, Timing::Instrumented | Timing::Host);
+                let known = |value: u32| is_told.then_some(value.into());
                 let fields = Kernel {
                     correlation,
                     grid: Some(kernel.grid),
@@ -143,7 +145,8 @@ impl Process {
                     scratch_bytes: known(kernel.scratch_bytes),
                     registers: known(kernel.registers),
                 };
-                let mut values = [range; 13];
+                let mut values = [range; 14];
+                values[13] = kernel.timing.name().map_or(Value::Absent, |timing| Value::Name(sink.name(timing)));
                 values[..12].copy_from_slice(&fields.values());
                 sink.emit(self.kinds.kernel, event, &values);
             }
@@ -172,9 +175,10 @@ impl Process {
             }
         })
     }
+}
 
-    fn label(&self, sink: &Sink) -> String {
-        let pid = sink.catalog().process_of(self.track).map_or(0, |(_, pid)| pid);
-        format!("process {pid} ({})", sink.catalog().track(self.track).name)
-    }
+/// How a gap names its process.
+pub fn label(process: TrackId, sink: &Sink) -> String {
+    let pid = sink.catalog().process_of(process).map_or(0, |(_, pid)| pid);
+    format!("process {pid} ({})", sink.catalog().track(process).name)
 }

@@ -7,8 +7,6 @@ use tracebus_plugin_api::{Event, NameId, TrackId};
 use super::import::Import;
 use crate::amd::pc_samples::UNKNOWN_KERNEL;
 
-/// A value of a hardware counter for one kernel, as a row of that kernel.
-pub const GPU_COUNTER: &str = "gpu.counter";
 pub const GPU_ALLOCATION: &str = "gpu.allocation";
 
 /// The kind for a domain or category such as `HIP_RUNTIME_API_EXT` or `rocm_marker_api`. Any other names itself.

@@ -1,12 +1,12 @@
 //! The `rocpd` source. It reads the schema's views, by column name, which hides most differences between versions.
 
 use foldhash::HashMap;
-use tracebus_plugin_api::kinds::{CPU_SAMPLE, GPU_API, GPU_COPY, GPU_KERNEL, MARKER};
+use tracebus_plugin_api::kinds::{CPU_SAMPLE, GPU_API, GPU_COPY, GPU_COUNTER, GPU_KERNEL, MARKER};
 use tracebus_plugin_api::{
     Event, FlowId, Frame, Input, Plugin, Result, Shape, Sink, Source, TrackId, register, settings,
 };
 
-use super::amd::{self, GPU_ALLOCATION, GPU_COUNTER};
+use super::amd::{self, GPU_ALLOCATION};
 use super::import::{Arg, Import, OwnedArguments, geometry, numbers_in};
 use super::sqlite::{Cell, Database};
 
@@ -298,7 +298,10 @@ impl Reader<'_> {
     }
 
     fn rows(&mut self) -> Result<()> {
-        self.point_events("tracebus_rows", "", Shape::Row)
+        // Those that are a kernel's counters have been read with it.
+        let others =
+            "WHERE t.id NOT IN (SELECT extdata ->> 'row' FROM rocpd_pmc_event WHERE extdata ->> 'row' IS NOT NULL)";
+        self.point_events("tracebus_rows", others, Shape::Row)
     }
 
     fn point_events(&mut self, view: &str, condition: &str, shape: Shape) -> Result<()> {

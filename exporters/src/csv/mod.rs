@@ -1,5 +1,6 @@
 //! The `csv` exporter.
 
+mod counters;
 mod generic;
 mod rocprof;
 mod statistics;
@@ -27,7 +28,10 @@ impl ExporterConfig for Settings {
         let folder = folder.join("csv");
         std::fs::create_dir(&folder)?;
         let mut names = UniqueNames::default();
-        rocprof::FILE_STEMS.iter().chain(&["summary", "tracks"]).for_each(|stem| _ = names.claim(stem, "_"));
+        rocprof::FILE_STEMS
+            .iter()
+            .chain(&[counters::STEM, "summary", "tracks"])
+            .for_each(|stem| _ = names.claim(stem, "_"));
         Ok(Box::new(Csv { gpu: GpuFiles::new(&folder), folder, names, tables: HashMap::default() }))
     }
 }

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use csv::QuoteStyle;
-use tracebus_plugin_api::kinds::{Direction, GPU_API, GPU_COPY, GPU_KERNEL};
+use tracebus_plugin_api::kinds::{Direction, GPU_API, GPU_COPY, GPU_COUNTER, GPU_KERNEL};
 use tracebus_plugin_api::{Batch, Catalog, Result, Shape};
 
+use super::counters::Counters;
 use super::generic::os_ids;
 use super::statistics::Statistics;
 use super::table::Table;
@@ -58,13 +59,21 @@ pub struct GpuFiles {
     kernels: Pair,
     copies: Pair,
     calls: Pair,
+    counters: Counters,
     dispatches: i64,
 }
 
 impl GpuFiles {
     pub fn new(folder: &Path) -> Self {
         let (kernels, calls) = (Pair::new("kernel", KERNEL_HEADER), Pair::new("hip_api", API_HEADER));
-        GpuFiles { folder: folder.into(), kernels, copies: Pair::new("memory_copy", COPY_HEADER), calls, dispatches: 0 }
+        GpuFiles {
+            folder: folder.into(),
+            kernels,
+            copies: Pair::new("memory_copy", COPY_HEADER),
+            calls,
+            counters: Counters::default(),
+            dispatches: 0,
+        }
     }
 
     /// False if the batch is of no GPU kind.
@@ -74,13 +83,15 @@ impl GpuFiles {
             (GPU_KERNEL, Shape::Slice) => self.write_kernels(catalog, batch)?,
             (GPU_COPY, Shape::Slice) => self.write_copies(catalog, batch)?,
             (GPU_API, Shape::Slice) => self.write_calls(catalog, batch)?,
+            (GPU_COUNTER, Shape::Row) => self.counters.add(catalog, batch),
             _ => return Ok(false),
         }
         Ok(true)
     }
 
     pub fn finish(self, catalog: &Catalog) -> Result<()> {
-        [self.kernels, self.copies, self.calls].into_iter().try_for_each(|pair| pair.finish(&self.folder, catalog))
+        [self.kernels, self.copies, self.calls].into_iter().try_for_each(|pair| pair.finish(&self.folder, catalog))?;
+        self.counters.finish(&self.folder, catalog)
     }
 
     fn write_kernels(&mut self, catalog: &Catalog, batch: &Batch) -> Result<()> {
@@ -157,7 +168,7 @@ impl GpuFiles {
     }
 }
 
-fn agent(index: i64) -> String {
+pub fn agent(index: i64) -> String {
     format!("Agent {index}")
 }
 

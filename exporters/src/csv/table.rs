@@ -42,6 +42,12 @@ impl Table {
         self
     }
 
+    /// A cell that was read from another table, where it was guarded already.
+    pub fn verbatim(&mut self, cell: &str) -> &mut Self {
+        self.row.push_field(cell.as_bytes());
+        self
+    }
+
     #[inline]
     pub fn integer(&mut self, value: impl itoa::Integer) -> &mut Self {
         self.row.push_field(itoa::Buffer::new().format(value).as_bytes());

@@ -1,9 +1,10 @@
 //! Turns events into rows of rocpd's tables.
 
 use foldhash::HashMap;
-use tracebus_plugin_api::kinds::{Direction, GPU_COPY, GPU_KERNEL};
+use tracebus_plugin_api::kinds::{Direction, GPU_COPY, GPU_COUNTER, GPU_KERNEL};
 use tracebus_plugin_api::{Batch, Catalog, Event, Kind, KindId, NameId, Row, Shape, TrackId, Type, Value};
 
+use super::counters::Counters;
 use super::places::{Agent, Owner, Places};
 use super::rows::Rows;
 
@@ -74,6 +75,7 @@ type SymbolKey = (i64, NameId, Option<NameId>, [Option<i64>; 3]);
 pub struct Events {
     pub tables: Tables,
     pub places: Places,
+    pub kernel_counters: Counters,
     strings: HashMap<String, i64>,
     /// The string row of each name; 0 until it has one.
     names: Vec<i64>,
@@ -101,6 +103,7 @@ impl Events {
         let mut events = Events {
             tables: Tables::new(suffix),
             places: Places::default(),
+            kernel_counters: Counters::default(),
             strings: HashMap::default(),
             names: Vec::new(),
             tracks: HashMap::default(),
@@ -157,6 +160,11 @@ impl Events {
                 Shape::Row => {
                     let track = self.track(catalog, owner, event);
                     self.tables.row.integers([self.events, track]).optional(event.timed.then_some(event.start_ns));
+                    if kind.name == GPU_COUNTER {
+                        let (agent, _) = self.places.queue(catalog, event.track);
+                        let fields = ["value", "dispatch_id"].map(|name| kind.position(name));
+                        self.kernel_counters.add((owner, agent), row, fields, self.events);
+                    }
                 }
                 Shape::Instant | Shape::Sample | Shape::Counter => {
                     let track = self.track(catalog, owner, event);

@@ -1,5 +1,6 @@
 //! The `sqlite` exporter. This thread prepares rows, and a second one runs SQLite.
 
+mod counters;
 mod events;
 mod places;
 mod rows;
@@ -66,6 +67,7 @@ impl Exporter for Sqlite {
         let database = inserter.join().map_err(|_| anyhow!("the inserting thread panicked"))??;
         events.places.update(catalog);
         events.places.write(&database, &suffix, catalog)?;
+        events.kernel_counters.write(&database, &suffix, catalog)?;
         schema::create_kind_views(&database, catalog)?;
         write_summary(&database, &Summary::of(catalog))?;
         database.execute_batch("COMMIT")?;

@@ -1,6 +1,6 @@
 //! Vendors' libraries, which are never linked.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 
 /// Declares a struct of functions that each return a status, and `from_library` to find them.
 macro_rules! function_table {
@@ -26,6 +26,24 @@ macro_rules! function_table {
 }
 
 pub(super) use function_table;
+
+/// Turns the status of one of NVIDIA's functions into an error that names it.
+pub fn check(
+    call: &str,
+    status: c_int,
+    describe: unsafe extern "C" fn(c_int, *mut *const c_char) -> c_int,
+) -> Result<(), String> {
+    if status == 0 {
+        return Ok(());
+    }
+    let mut text = c"unknown error".as_ptr();
+    // SAFETY: the library stores a static C string, or leaves ours.
+    let text = unsafe {
+        describe(status, &mut text);
+        tracebus_abi::bytes(text)
+    };
+    Err(format!("{call} failed with {} ({status})", String::from_utf8_lossy(text)))
+}
 
 pub fn open(name: &CStr, flags: c_int) -> Option<*mut c_void> {
     // SAFETY: the name is a C string. The library stays loaded.

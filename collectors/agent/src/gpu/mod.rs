@@ -5,7 +5,9 @@ mod flusher;
 mod library;
 pub mod opencl;
 pub mod probe;
+mod request;
 pub mod rocm;
+pub mod selection;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU32;

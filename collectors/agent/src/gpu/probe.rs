@@ -1,6 +1,6 @@
 //! What `tracebus doctor` asks of the vendors' libraries. This runs in its process, never in a program.
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
 
 use super::library::{function_table, open, shown_path_of};
@@ -8,25 +8,12 @@ use crate::sys;
 
 pub use super::cuda::find_cupti;
 
-function_table!(Cuda {
-    cuInit(u32);
-    cuDeviceGetCount(*mut c_int);
-});
+/// What is missing, and what to do about it.
+pub type Lack = (String, &'static str);
 
 function_table!(OpenCl {
     clGetPlatformIDs(u32, *mut c_void, *mut u32);
 });
-
-/// The path of NVIDIA's driver, and its number of devices.
-pub fn cuda_driver() -> Option<(String, c_int)> {
-    let (api, mut devices) = (Cuda::from_library(open(c"libcuda.so.1", 0)?).ok()?, 0);
-    // SAFETY: a valid pointer.
-    unsafe {
-        (api.cuInit)(0);
-        (api.cuDeviceGetCount)(&mut devices);
-    }
-    Some((shown_path_of(api.cuInit as usize), devices))
-}
 
 /// The path of the OpenCL loader, and its number of platforms.
 pub fn opencl_loader() -> Option<(String, u32)> {

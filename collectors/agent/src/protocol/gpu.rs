@@ -19,7 +19,7 @@ pub enum Runtime {
 }
 
 impl Runtime {
-    fn from_bits(bits: u64) -> Option<Self> {
+    pub fn from_bits(bits: u64) -> Option<Self> {
         [Runtime::Cuda, Runtime::OpenCl, Runtime::Rocm].get(bits as u8 as usize).copied()
     }
 }
@@ -36,11 +36,11 @@ pub enum Expect {
     Unwanted,
 }
 
-fn join(low: u32, high: u32) -> u64 {
+pub(super) fn join(low: u32, high: u32) -> u64 {
     u64::from(low) | (u64::from(high) << 32)
 }
 
-fn split(word: u64) -> (u32, u32) {
+pub(super) fn split(word: u64) -> (u32, u32) {
     (word as u32, (word >> 32) as u32)
 }
 
@@ -121,14 +121,40 @@ pub struct Kernel {
     pub shared_bytes: u32,
     pub scratch_bytes: u32,
     pub registers: u32,
+    pub timing: Timing,
+}
+
+/// How looking inside kernels changed the times of this one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Timing {
+    #[default]
+    Undisturbed,
+    /// It ran alone.
+    Serialized,
+    /// It ran alone, once for each pass over the counters. Its slice is one pass.
+    Replayed,
+    /// It ran alone, with code patched into it.
+    Instrumented,
+    /// It ran alone, and its slice is the host's wait for it.
+    Host,
+}
+
+impl Timing {
+    const ALL: [Timing; 5] =
+        [Timing::Undisturbed, Timing::Serialized, Timing::Replayed, Timing::Instrumented, Timing::Host];
+
+    pub fn name(self) -> Option<&'static str> {
+        [None, Some("serialized"), Some("replayed"), Some("instrumented"), Some("host")][self as usize]
+    }
 }
 
 impl Work {
     pub fn encode(&self) -> (Head, [u64; 12]) {
         let (task, rest) = match self.task {
-            Task::Kernel(Kernel { grid, workgroup: [x, y, z], shared_bytes, scratch_bytes, registers }) => {
-                (0, [grid[0], grid[1], grid[2], join(x, y), join(z, shared_bytes), join(scratch_bytes, registers)])
-            }
+            Task::Kernel(Kernel { grid, workgroup: [x, y, z], shared_bytes, scratch_bytes, registers, timing }) => (
+                (timing as u32) << 8,
+                [grid[0], grid[1], grid[2], join(x, y), join(z, shared_bytes), join(scratch_bytes, registers)],
+            ),
             Task::Copy { bytes, peers: None } => (1, [bytes, 0, 0, 0, 0, 0]),
             Task::Copy { bytes, peers: Some([from, to]) } => (2, [bytes, join(from, to), 0, 0, 0, 0]),
             Task::Memset { bytes } => (3, [bytes, 0, 0, 0, 0, 0]),
@@ -155,6 +181,7 @@ impl Work {
                 shared_bytes: split(e).1,
                 scratch_bytes: split(f).0,
                 registers: split(f).1,
+                timing: *Timing::ALL.get((details >> 16) as u8 as usize)?,
             }),
             1 => Task::Copy { bytes: a, peers: None },
             2 => Task::Copy { bytes: a, peers: Some(split(b).into()) },

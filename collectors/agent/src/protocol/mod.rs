@@ -2,6 +2,7 @@
 
 pub mod gate;
 pub mod gpu;
+pub mod in_kernel;
 pub mod locks;
 pub mod markers;
 mod message;

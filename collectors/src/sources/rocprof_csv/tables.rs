@@ -1,12 +1,12 @@
 //! What the rows of each of rocprofv3's tables become.
 
 use foldhash::HashMap;
-use tracebus_plugin_api::kinds::{GPU_API, GPU_COPY, GPU_KERNEL};
+use tracebus_plugin_api::kinds::{GPU_API, GPU_COPY, GPU_COUNTER, GPU_KERNEL};
 use tracebus_plugin_api::{Event, Input, Result, Shape, TrackId};
 
 use super::pc_samples;
 use super::sheet::{Header, Row};
-use crate::sources::amd::{self, Dispatches, GPU_ALLOCATION, GPU_COUNTER};
+use crate::sources::amd::{self, Dispatches, GPU_ALLOCATION};
 use crate::sources::import::{Arg, Damage, Import, geometry};
 
 /// In the order of reading: only calls and counters say which process a thread is in.

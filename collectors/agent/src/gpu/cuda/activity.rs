@@ -10,8 +10,8 @@ use tracebus_abi::bytes;
 use super::SESSION;
 use super::cupti::{self, Cupti, KernelRecord, TransferRecord};
 use crate::clock::boottime_ns;
-use crate::gpu::{Entry, guarded, intern, report_problem, write};
-use crate::protocol::gpu::{Kernel, Runtime, Task, Work};
+use crate::gpu::{guarded, intern, report_problem, write};
+use crate::protocol::gpu::{Kernel, Runtime, Task, Timing, Work};
 
 /// CUPTI hands back a buffer only when all the work in it has ended, which on a busy device means when it is
 /// full. So each is sized for this much work, at the pace of the last one. Small ones cost more for each launch.
@@ -66,7 +66,8 @@ unsafe extern "C" fn lend_buffer(buffer: *mut *mut u8, size: *mut usize, max_rec
 }
 
 unsafe extern "C" fn take_buffer(context: *mut c_void, stream: u32, buffer: *mut u8, size: usize, valid_bytes: usize) {
-    let Some(api) = SESSION.get().map(|session| &session.api).filter(|_| !buffer.is_null()) else { return };
+    let Some(session) = SESSION.get().filter(|_| !buffer.is_null()) else { return };
+    let api = session.api;
     // SAFETY: the buffer is one that `lend_buffer` gave out, and CUPTI finds the records in it.
     guarded(|| unsafe {
         let (mut record, mut dropped, mut busy_ns, mut direct) = (null_mut(), 0, 0, 0);
@@ -83,7 +84,9 @@ unsafe extern "C" fn take_buffer(context: *mut c_void, stream: u32, buffer: *mut
                 _ => continue,
             };
             busy_ns += work.end_ns.saturating_sub(work.start_ns);
-            write(work.encode());
+            if !session.inspection.as_ref().is_some_and(|inspection| inspection.claims(work)) {
+                write(work.encode());
+            }
         }
         RUNNING.fetch_sub(direct, Relaxed);
         if let Some(paced) = (valid_bytes as u64 * BUFFER_NS).checked_div(busy_ns) {
@@ -98,10 +101,14 @@ unsafe extern "C" fn take_buffer(context: *mut c_void, stream: u32, buffer: *mut
     });
 }
 
-fn work(name: &[u8], [device, queue]: [u32; 2], correlation: u32, [start_ns, end_ns]: [u64; 2], task: Task) -> Work {
-    static DEVICES: [Entry; 256] = [const { Entry::new() }; 256];
-    let device_name = DEVICES.get(device as usize).map_or(0, |entry| entry.get(|| cupti::device_name(device)));
-    let (runtime, name) = (Runtime::Cuda, intern(name));
+pub fn work(
+    name: &[u8],
+    [device, queue]: [u32; 2],
+    correlation: u32,
+    [start_ns, end_ns]: [u64; 2],
+    task: Task,
+) -> Work {
+    let (runtime, name, device_name) = (Runtime::Cuda, intern(name), super::device_name(device));
     Work { runtime, correlation, name, device_name, device, queue, tid: 0, queued_ns: 0, start_ns, end_ns, task }
 }
 
@@ -112,6 +119,7 @@ unsafe fn kernel(record: &KernelRecord) -> Work {
         shared_bytes: record.static_shared_bytes.saturating_add(record.dynamic_shared_bytes),
         scratch_bytes: record.local_bytes_per_thread,
         registers: record.registers.into(),
+        timing: Timing::Undisturbed,
     });
     // SAFETY: CUPTI keeps the name for the life of the process.
     let name = unsafe { bytes(record.name) };

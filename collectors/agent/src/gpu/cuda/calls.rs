@@ -3,27 +3,29 @@
 
 use std::ffi::c_void;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64};
 
 use tracebus_abi::bytes;
 
-use super::cupti::{API_ENTER, CallbackData, DOMAIN_DRIVER_API, DOMAIN_RUNTIME_API, SUCCESS};
-use super::{Session, activity};
-use crate::config::{self, GpuCalls};
+use super::cupti::{API_ENTER, CallbackData, DOMAIN_DRIVER_API, DOMAIN_RESOURCE, DOMAIN_RUNTIME_API, SUCCESS};
+use super::{SESSION, Session, activity};
+use crate::config::{self, Config, GpuCalls};
 use crate::gpu::{Entry, enter_call, write};
 use crate::protocol::gpu::{Call, Expect, Runtime};
+use crate::transport::Thread;
 use crate::window;
 
 /// Above the highest callback id of either domain.
-const IDS: usize = 2048;
+pub const IDS: usize = 2048;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Purpose {
+pub enum Purpose {
     /// Exactly one kernel, unless a stream is being captured.
     Launch,
     /// Any amount of work.
     Submit,
+    Graph,
     Wait,
     /// With the change to the number of streams being captured into a graph.
     Capture(i64),
@@ -39,7 +41,7 @@ const PURPOSES: [(&str, Purpose); 15] = [
     ("cuLaunchCooperativeKernel", Purpose::Launch),
     ("cuLaunchKernel", Purpose::Launch),
     ("cuLaunch", Purpose::Submit),
-    ("cuGraphLaunch", Purpose::Submit),
+    ("cuGraphLaunch", Purpose::Graph),
     ("cuMemcpy", Purpose::Submit),
     ("cuMemset", Purpose::Submit),
     ("cuCtxSynchronize", Purpose::Wait),
@@ -52,8 +54,19 @@ const PURPOSES: [(&str, Purpose); 15] = [
     ("cuProfilerStop", Purpose::Profiler { on: false }),
 ];
 
+impl Purpose {
+    pub fn of(name: &[u8]) -> Self {
+        PURPOSES.iter().find(|(start, _)| name.starts_with(start.as_bytes())).map_or(Purpose::Other, |it| it.1)
+    }
+
+    fn has_work(self) -> bool {
+        matches!(self, Purpose::Launch | Purpose::Submit | Purpose::Graph)
+    }
+}
+
 static DRIVER_PURPOSES: OnceLock<Vec<Purpose>> = OnceLock::new();
 static NAMES: [[Entry; IDS]; 2] = [const { [const { Entry::new() }; IDS] }; 2];
+static IS_ON: AtomicBool = AtomicBool::new(false);
 static CAPTURES: AtomicI64 = AtomicI64::new(0);
 
 /// Learns the calls of this version, and subscribes to those that matter between windows too.
@@ -65,7 +78,7 @@ pub fn survey(session: &Session) {
             let known = (session.api.cuptiGetCallbackName)(DOMAIN_DRIVER_API, id as u32, &mut name) == SUCCESS;
             if known { bytes(name) } else { b"" }
         };
-        PURPOSES.iter().find(|(start, _)| name.starts_with(start.as_bytes())).map_or(Purpose::Other, |it| it.1)
+        Purpose::of(name)
     };
     DRIVER_PURPOSES.get_or_init(|| (0..IDS).map(purpose).collect());
     enable(session, true, |purpose| matches!(purpose, Purpose::Capture(_) | Purpose::Profiler { .. }));
@@ -73,9 +86,10 @@ pub fn survey(session: &Session) {
 
 pub fn switch(session: &Session, on: bool) {
     let all = session.calls == GpuCalls::All;
-    enable(session, on, |it| {
-        matches!(it, Purpose::Launch | Purpose::Submit | Purpose::Wait) || (all && it == Purpose::Other)
-    });
+    IS_ON.store(on, Relaxed);
+    // The first launch after a window may come at any time, and must end the sampling.
+    let stays = |it| !on && session.inspection.is_some() && matches!(it, Purpose::Launch | Purpose::Graph);
+    enable(session, on, |it| (it.has_work() || it == Purpose::Wait || (all && it == Purpose::Other)) && !stays(it));
     if all {
         // SAFETY: the handle is ours.
         unsafe { (session.api.cuptiEnableDomain)(on.into(), session.subscriber as *mut c_void, DOMAIN_RUNTIME_API) };
@@ -90,25 +104,54 @@ fn enable(session: &Session, on: bool, wanted: impl Fn(Purpose) -> bool) {
     }
 }
 
+pub fn is_capturing() -> bool {
+    CAPTURES.load(Relaxed) != 0
+}
+
 pub unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
     let (Some(config), Some(purposes)) = (config::get(), DRIVER_PURPOSES.get()) else { return };
+    let inspection = SESSION.get().and_then(|session| session.inspection.as_ref());
+    match inspection {
+        Some(_) if Thread::current().inside_tool.get() => return,
+        // SAFETY: this is the type that CUPTI passes in this domain.
+        Some(inspection) if domain == DOMAIN_RESOURCE => return unsafe { inspection.on_resource(id, &*data.cast()) },
+        _ => {}
+    }
     let (id, is_driver) = (id as usize, domain == DOMAIN_DRIVER_API);
     if id >= IDS || !(is_driver || domain == DOMAIN_RUNTIME_API) {
         return;
     }
     let purpose = if is_driver { purposes[id] } else { Purpose::Other };
+    let inspection = inspection.filter(|_| matches!(purpose, Purpose::Launch | Purpose::Graph));
     // SAFETY: this is the type that CUPTI passes in these domains. Its slot lasts from enter to exit.
     let (data, slot) =
         unsafe { (&*data.cast::<CallbackData>(), &mut *(*data.cast::<CallbackData>()).correlation_data) };
     // SAFETY: CUPTI passes the name as a C string.
     let function = NAMES[usize::from(is_driver)][id].get(|| unsafe { bytes(data.function_name) });
+    let is_between_windows = inspection.is_some() && !IS_ON.load(Relaxed);
     if data.site == API_ENTER {
-        *slot = enter_call(config, function, purpose == Purpose::Wait);
-        return;
+        *slot = if is_between_windows { 0 } else { enter_call(config, function, purpose == Purpose::Wait) };
+        return inspection.into_iter().for_each(|inspection| inspection.before_launch(purpose, data, *slot != 0));
     }
-    let (start_ticks, end_ticks) = (*slot, config.clock.ticks());
     // SAFETY: at exit, each call of the driver has a status. The runtime's results are of many types.
     let result = if is_driver { unsafe { *data.result } } else { 0 };
+    inspection.into_iter().for_each(|inspection| inspection.after_launch(data, result == 0));
+    if !(is_between_windows && *slot == 0) && leave(config, purpose, function, data.correlation, result, *slot) {
+        activity::expect_kernel();
+    }
+}
+
+/// Writes a call that is returning. True if exactly one kernel must come of it.
+#[inline]
+pub fn leave(
+    config: &Config,
+    purpose: Purpose,
+    function: u32,
+    correlation: u32,
+    result: i32,
+    start_ticks: u64,
+) -> bool {
+    let end_ticks = config.clock.ticks();
     match purpose {
         // Whatever the result of an end: an invalidated capture ends with an error.
         Purpose::Capture(change) if result == 0 || change < 0 => {
@@ -118,16 +161,14 @@ pub unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, data: *co
         _ => {}
     }
     let expect = match purpose {
-        Purpose::Launch | Purpose::Submit if start_ticks == 0 => Expect::Unwanted,
-        Purpose::Capture(_) | Purpose::Profiler { .. } if config.gpu_calls != GpuCalls::All => return,
-        _ if start_ticks == 0 => return,
-        Purpose::Launch if result == 0 && CAPTURES.load(Relaxed) == 0 => Expect::One,
-        Purpose::Launch | Purpose::Submit => Expect::Any,
+        _ if purpose.has_work() && start_ticks == 0 => Expect::Unwanted,
+        Purpose::Capture(_) | Purpose::Profiler { .. } if config.gpu_calls != GpuCalls::All => return false,
+        _ if start_ticks == 0 => return false,
+        Purpose::Launch if result == 0 && !is_capturing() => Expect::One,
+        _ if purpose.has_work() => Expect::Any,
         _ => Expect::Nothing,
     };
-    let (correlation, result) = (data.correlation, result as i16);
-    if expect == Expect::One {
-        activity::expect_kernel();
-    }
+    let result = result as i16;
     write(Call { runtime: Runtime::Cuda, correlation, function, expect, result, start_ticks, end_ticks }.encode());
+    expect == Expect::One
 }

@@ -1,23 +1,52 @@
 //! The part of NVIDIA's CUPTI that tracing needs, the same in CUDA 12 and 13.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::offset_of;
+use std::ops::Deref;
+use std::sync::OnceLock;
 
-use crate::gpu::library::{function_table, open, shown_path_of};
+use super::driver::toolkit_library;
+use crate::clock::boottime_ns;
+use crate::gpu::library::{self, function_table, open, shown_path_of};
 use crate::protocol::variables;
 use crate::sys;
 
 pub type Status = c_int;
 pub const SUCCESS: Status = 0;
 pub const NOT_INITIALIZED: Status = 15;
+const HARDWARE_BUSY: Status = 26;
+const INSUFFICIENT_PRIVILEGES: Status = 35;
 pub const DOMAIN_DRIVER_API: u32 = 1;
 pub const DOMAIN_RUNTIME_API: u32 = 2;
+pub const DOMAIN_RESOURCE: u32 = 3;
+pub const CONTEXT_CREATED: u32 = 1;
+pub const CONTEXT_ENDS: u32 = 2;
+pub const MODULE_LOADED: u32 = 6;
 pub const API_ENTER: u32 = 0;
 pub const KIND_COPY: u32 = 1;
 pub const KIND_MEMSET: u32 = 2;
 pub const KIND_CONCURRENT_KERNEL: u32 = 10;
 pub const KIND_PEER_COPY: u32 = 22;
 pub const FLUSH_FORCED: u32 = 1;
+
+pub const PERMISSION_REMEDY: &str =
+    "run as root, or load the nvidia module with NVreg_RestrictProfilingToAdminUsers=0; give a container CAP_SYS_ADMIN";
+
+/// `CUpti_ResourceData`.
+#[repr(C)]
+pub struct ResourceData {
+    pub context: *mut c_void,
+    stream: *mut c_void,
+    pub module: *const ModuleData,
+}
+
+/// `CUpti_ModuleResourceData`.
+#[repr(C)]
+pub struct ModuleData {
+    id: u32,
+    pub bytes: usize,
+    pub cubin: *const u8,
+}
 
 /// `CUpti_CallbackData`.
 #[repr(C)]
@@ -85,7 +114,9 @@ pub type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void);
 pub type BufferRequested = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
 pub type BufferCompleted = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
 
-function_table!(Cupti {
+function_table!(Tracing {
+    cuptiGetTimestamp(*mut u64);
+    cuptiGetDeviceId(*mut c_void, *mut u32);
     cuptiGetVersion(*mut u32);
     cuptiGetResultString(Status, *mut *const c_char);
     cuptiSubscribe(*mut *mut c_void, Callback, *mut c_void);
@@ -102,29 +133,35 @@ function_table!(Cupti {
     cuptiActivityGetNumDroppedRecords(*mut c_void, u32, *mut usize);
 });
 
-function_table!(Driver {
-    cuDeviceGetName(*mut c_char, c_int, c_int);
-});
+pub struct Cupti {
+    pub library: usize,
+    tracing: Tracing,
+}
+
+impl Deref for Cupti {
+    type Target = Tracing;
+
+    fn deref(&self) -> &Tracing {
+        &self.tracing
+    }
+}
 
 impl Cupti {
+    pub fn shared() -> Result<&'static Self, String> {
+        static SHARED: OnceLock<Result<Cupti, String>> = OnceLock::new();
+        SHARED.get_or_init(Cupti::load).as_ref().map_err(String::clone)
+    }
+
     /// Prefers the copy that the program has loaded: a second one in the same process cannot work.
-    pub fn load() -> Result<Self, String> {
+    fn load() -> Result<Self, String> {
         const NAMES: [&CStr; 2] = [c"libcupti.so.13", c"libcupti.so.12"];
-        let in_toolkit = || {
-            let roots = [c"CUDA_HOME", c"CUDA_PATH"].into_iter().filter_map(sys::variable).chain([c"/usr/local/cuda"]);
-            let folders = roots.flat_map(|root| ["/lib64/", "/extras/CUPTI/lib64/"].map(|folder| (root, folder)));
-            folders.flat_map(|place| NAMES.map(|name| (place, name))).find_map(|((root, folder), name)| {
-                open(&CString::new([root.to_bytes(), folder.as_bytes(), name.to_bytes()].concat()).ok()?, 0)
-            })
-        };
-        let library = match (NAMES.iter().find_map(|name| open(name, libc::RTLD_NOLOAD)), sys::variable(variables::CUPTI)) {
-            (Some(loaded), _) => loaded,
-            (None, Some(path)) => open(path, 0).ok_or(format!("{} cannot be loaded", path.to_string_lossy()))?,
-            (None, None) => NAMES.iter().find_map(|name| open(name, 0)).or_else(in_toolkit).ok_or(
-                "libcupti.so.13 and libcupti.so.12 were not found; set collectors.gpu-dispatch.cupti to the path of one",
-            )?,
-        };
-        Cupti::from_library(library)
+        let library =
+            match (NAMES.iter().find_map(|name| open(name, libc::RTLD_NOLOAD)), sys::variable(variables::CUPTI)) {
+                (Some(loaded), _) => loaded,
+                (None, Some(path)) => open(path, 0).ok_or(format!("{} cannot be loaded", path.to_string_lossy()))?,
+                (None, None) => toolkit_library(&NAMES).ok_or("libcupti.so.13 and libcupti.so.12 were not found")?,
+            };
+        Ok(Cupti { library: library as usize, tracing: Tracing::from_library(library)? })
     }
 
     pub fn describe(&self) -> String {
@@ -135,27 +172,32 @@ impl Cupti {
         format!("CUPTI API version {version}, from {path}")
     }
 
-    /// Turns a status into an error that names the call.
+    /// Turns a status into an error that names the call, and the remedy if there is one.
     pub fn check(&self, call: &str, status: Status) -> Result<(), String> {
-        if status == SUCCESS {
-            return Ok(());
-        }
-        let mut text = c"unknown error".as_ptr();
-        // SAFETY: CUPTI stores a static C string, or leaves ours.
-        let text = unsafe {
-            (self.cuptiGetResultString)(status, &mut text);
-            CStr::from_ptr(text)
-        };
-        Err(format!("{call} failed with {} ({status})", text.to_string_lossy()))
+        library::check(call, status, self.cuptiGetResultString).map_err(|reason| match status {
+            INSUFFICIENT_PRIVILEGES => format!("{reason}; {PERMISSION_REMEDY}"),
+            HARDWARE_BUSY => {
+                format!("{reason}; stop the other profiler that uses this GPU, or `dcgmi profile --pause`")
+            }
+            _ => reason,
+        })
     }
-}
 
-/// The product name of a device; empty if the driver does not say.
-pub fn device_name(ordinal: u32) -> Vec<u8> {
-    let mut name = [0u8; 256];
-    if let Some(Ok(driver)) = open(c"libcuda.so.1", libc::RTLD_NOLOAD).map(Driver::from_library) {
-        // SAFETY: the driver writes at most the length given.
-        unsafe { (driver.cuDeviceGetName)(name.as_mut_ptr().cast(), 255, ordinal as c_int) };
+    pub fn device_of(&self, context: *mut c_void) -> Result<u32, String> {
+        let mut device = 0;
+        // SAFETY: a valid pointer. CUPTI refuses a context that it does not know.
+        self.check("cuptiGetDeviceId", unsafe { (self.cuptiGetDeviceId)(context, &mut device) }).map(|()| device)
     }
-    name.into_iter().take_while(|&byte| byte != 0).collect()
+
+    /// Trace time minus CUPTI's.
+    pub fn clock_offset_ns(&self) -> i64 {
+        let attempt = || {
+            let (before_ns, mut time_ns) = (boottime_ns(), 0);
+            // SAFETY: a valid pointer.
+            unsafe { (self.cuptiGetTimestamp)(&mut time_ns) };
+            let after_ns = boottime_ns();
+            (after_ns - before_ns, before_ns.midpoint(after_ns).wrapping_sub(time_ns) as i64)
+        };
+        attempt().min(attempt()).min(attempt()).1
+    }
 }

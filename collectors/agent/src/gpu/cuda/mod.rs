@@ -2,26 +2,39 @@
 
 mod activity;
 mod calls;
+mod chosen;
+pub mod counters;
 mod cupti;
+pub mod driver;
+mod inspection;
+mod parameters;
+mod pc_sampling;
+pub mod thread_trace;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
 use super::flusher::{Flusher, Runtime};
-use super::{guarded, library, report_note, report_problem};
+use super::request::Request;
+use super::{Entry, guarded, library, report_note, report_problem};
 use crate::config::{self, Config, GpuCalls};
 use crate::hooks::libraries;
+use crate::protocol::channel;
 use crate::sys;
 use cupti::{Cupti, Status};
+use inspection::Inspection;
+
+pub use cupti::PERMISSION_REMEDY;
 
 pub(super) static FLUSHER: Flusher = Flusher::new();
 static SESSION: OnceLock<Session> = OnceLock::new();
 
 struct Session {
-    api: Cupti,
+    api: &'static Cupti,
     subscriber: usize,
     calls: GpuCalls,
+    inspection: Option<Inspection>,
 }
 
 /// The driver calls this as `InitializeInjection` when CUDA starts.
@@ -38,23 +51,32 @@ pub extern "C" fn initialize() -> c_int {
 
 /// The CUPTI that a CUDA program which brings none would get, or why there is none.
 pub fn find_cupti() -> Result<String, String> {
-    Cupti::load().map(|api| api.describe())
+    Cupti::shared().map(Cupti::describe)
+}
+
+/// The dictionary entry of a device's product name.
+fn device_name(device: u32) -> u32 {
+    static DEVICES: [Entry; 256] = [const { Entry::new() }; 256];
+    DEVICES.get(device as usize).map_or(0, |entry| entry.get(|| driver::device(device).name))
 }
 
 fn attach(config: &'static Config) -> Result<(), String> {
-    let api = Cupti::load()?;
+    if let Some(request) = Request::of(channel::THREAD_TRACE, "cuda") {
+        return thread_trace::attach(request);
+    }
+    let api = Cupti::shared().map_err(|why| format!("{why}; set collectors.gpu-dispatch.cupti to the path of one"))?;
     libraries::mark_as_tool_code(api.cuptiSubscribe as usize);
     let mut subscriber = null_mut();
     // SAFETY: the callback lives as long as the process.
     api.check("cuptiSubscribe", unsafe { (api.cuptiSubscribe)(&mut subscriber, calls::on_call, null_mut()) })
         .map_err(|reason| format!("{reason}; another profiler, such as the program's own torch.profiler, has it"))?;
-    let session = SESSION.get_or_init(|| Session { api, subscriber: subscriber as usize, calls: config.gpu_calls });
+    let (subscriber, inspection) = (subscriber as usize, Inspection::start(api, subscriber));
+    let session = SESSION.get_or_init(|| Session { api, subscriber, calls: config.gpu_calls, inspection });
     calls::survey(session);
     if session.calls != GpuCalls::Off {
-        activity::prepare(&session.api)?;
+        activity::prepare(api)?;
     }
-    // SAFETY: registered now, it runs before the destructors of CUPTI and the driver.
-    unsafe { libc::atexit(at_exit) };
+    retire_at_exit();
     report_note(&format!("CUDA was traced with {}", session.api.describe()));
     FLUSHER.start(session, config)
 }
@@ -72,7 +94,7 @@ impl Runtime for Session {
         if !on {
             calls::switch(self, false);
         }
-        match activity::switch(&self.api, on) {
+        match activity::switch(self.api, on) {
             Ok(()) if on => calls::switch(self, true),
             Ok(()) => {}
             Err(reason) => report_problem(&format!("CUDA is not traced: {reason}"), 0),
@@ -80,12 +102,19 @@ impl Runtime for Session {
     }
 
     fn flush(&self, forced: bool) -> u64 {
-        if self.calls == GpuCalls::Off { 0 } else { activity::flush(&self.api, forced) }
+        let running = if self.calls == GpuCalls::Off { 0 } else { activity::flush(self.api, forced) };
+        self.inspection.iter().for_each(|inspection| inspection.flush(forced));
+        running
     }
 }
 
-extern "C" fn at_exit() {
-    FLUSHER.retire();
+/// Call this after starting each part of CUPTI, so that the last drain comes before that part's destructors.
+fn retire_at_exit() {
+    extern "C" fn at_exit() {
+        FLUSHER.retire();
+    }
+    // SAFETY: the handler lives as long as the process.
+    unsafe { libc::atexit(at_exit) };
 }
 
 /// CUPTI serves one tool at a time, and the program's own profiler must work as it does without us.

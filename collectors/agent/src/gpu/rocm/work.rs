@@ -100,7 +100,14 @@ fn dispatch(timed: &Timed, record: &Dispatch) -> Work {
     let mut known = lock(&KNOWN);
     let (name, registers) = known.kernels.get(&record.kernel).copied().unwrap_or_default();
     let &Dispatch { workgroup, shared_bytes, scratch_bytes, .. } = record;
-    let kernel = Kernel { grid: record.grid.map(u64::from), workgroup, shared_bytes, scratch_bytes, registers };
+    let kernel = Kernel {
+        grid: record.grid.map(u64::from),
+        workgroup,
+        shared_bytes,
+        scratch_bytes,
+        registers,
+        ..Kernel::default()
+    };
     let next = known.queues.len() as u32 + 1;
     let queue = *known.queues.entry(record.queue).or_insert(next);
     work(timed, name, known.gpus.get(&record.agent).copied().unwrap_or_default(), queue, Task::Kernel(kernel))

@@ -1,0 +1,50 @@
+//! What the GPU collectors share.
+
+mod backend;
+pub(crate) mod background;
+pub(crate) mod in_kernel;
+pub(crate) mod selection;
+
+pub use crate::gpu_counters::list as list_counters;
+pub(crate) use backend::{Backend, Vendor, explain};
+pub use tracebus_agent::gpu::probe::Lack;
+
+use tracebus_agent::gpu::cuda;
+use tracebus_plugin_api::{Role, Sink, Track, TrackId};
+
+use crate::{gpu_counters, gpu_telemetry, pc_sampling, thread_trace};
+
+/// For `tracebus doctor`: what each collector would use, or what it lacks.
+pub fn findings() -> [(&'static str, Result<String, Lack>); 4] {
+    [
+        ("gpu-telemetry", gpu_telemetry::finding()),
+        ("gpu-counters", gpu_counters::finding()),
+        ("pc-sampling", pc_sampling::finding()),
+        ("thread-trace", thread_trace::finding()),
+    ]
+}
+
+/// A track for values of a whole device, whichever process uses it.
+pub(crate) fn whole_device(host: TrackId, index: u32, product: &str, what: &str, sink: &mut Sink) -> TrackId {
+    sink.track(Track::new(host, format!("GPU {index} ({product}) {what}"), Role::Device { index: index.into() }))
+}
+
+/// The CUDA devices, if this user may use their profiling hardware.
+pub(crate) fn cuda_devices_to_profile() -> Result<Vec<cuda::driver::Device>, Lack> {
+    const CAP_SYS_ADMIN: u64 = 1 << 21;
+    const CAP_PERFMON: u64 = 1 << 38;
+    let (_, devices) = cuda::driver::devices()?;
+    let value = |file, key| {
+        let text = std::fs::read_to_string(file).ok()?;
+        u64::from_str_radix(text.lines().find_map(|line| line.strip_prefix(key))?.trim(), 16).ok()
+    };
+    let is_restricted = value("/proc/driver/nvidia/params", "RmProfilingAdminOnly:") == Some(1);
+    if is_restricted && value("/proc/self/status", "CapEff:").is_some_and(|it| it & (CAP_SYS_ADMIN | CAP_PERFMON) == 0)
+    {
+        return Err((
+            "the driver lets only administrators profile (RmProfilingAdminOnly: 1)".into(),
+            cuda::PERMISSION_REMEDY,
+        ));
+    }
+    Ok(devices)
+}

@@ -1,0 +1,142 @@
+//! CUDA's PC samples, which come as totals for each instruction and reason.
+
+use indexmap::IndexMap;
+use tracebus_agent::protocol::in_kernel::{self, Sample};
+use tracebus_agent::protocol::{Record, channel};
+use tracebus_plugin_api::kinds::{Code, PcSample};
+use tracebus_plugin_api::{
+    Collector, Event, Kind, KindId, Launch, NameId, Result, Role, Shape, Sink, Track, TrackId, Type, Value,
+};
+
+use super::{Mode, Settings};
+use crate::gpu::in_kernel::{Decoder, InKernel, Names, Subject, request};
+use crate::gpu::{Lack, Vendor, cuda_devices_to_profile, explain};
+
+/// CUPTI decodes about 20 million samples a second on a fast host, and silently loses what its buffer cannot hold.
+const SAFE_SAMPLES_PER_SECOND: u64 = 10_000_000;
+/// One launch is short, and has the buffer to itself.
+const KERNEL_PERIOD: u64 = 1 << 12;
+/// Fewer expected samples than this always fit the hardware's buffer.
+const BUFFERED_SAMPLES: u64 = 1_000_000;
+/// Continuous samples are added up for this long.
+const INTERVAL_NS: u64 = 1_000_000_000;
+const NOTE: &str = "the sampled kernels ran alone, which changed their timing";
+
+fn safe_period() -> Result<u64, Lack> {
+    let cycles = cuda_devices_to_profile()?.iter().map(|device| device.units * device.clock_hz).max().unwrap_or(0);
+    Ok(cycles.div_ceil(SAFE_SAMPLES_PER_SECOND).next_power_of_two().max(KERNEL_PERIOD))
+}
+
+pub fn finding() -> Result<String, Lack> {
+    Ok(format!("with the CUPTI that traces CUDA, every {} cycles", safe_period()?))
+}
+
+pub(super) fn start(settings: &Settings, launch: &mut Launch, sink: &mut Sink) -> Result<Box<dyn Collector>> {
+    let (safe, is_continuous) = (safe_period().map_err(explain)?, settings.mode == Mode::Continuous);
+    let period = settings.period.unwrap_or(if is_continuous { safe } else { KERNEL_PERIOD });
+    let more = [("continuous", is_continuous.to_string().into()), ("period", period.to_string().into())];
+    request(launch, (channel::PC_SAMPLING, Vendor::Cuda), (&settings.kernels, &settings.launches), more);
+    sink.note(format!("each SM was sampled every {period} cycles"));
+    let stall = Kind::new("gpu.stall", Shape::Row).field("samples", Type::Uint);
+    let samples = Samples {
+        kinds: [PcSample::kind(), stall].map(|kind| sink.kind_beyond_windows(kind)),
+        // Idle SMs and a lowered clock also give fewer samples, so the bar is lower where none should be lost.
+        least_percent: if is_continuous && period < safe { 80 } else { 50 },
+        tracks: IndexMap::new(),
+        sums: IndexMap::new(),
+        subject: None,
+        received: 0,
+        expected: 0,
+        has_ended: false,
+    };
+    Ok(InKernel::boxed(samples, (!is_continuous).then_some(NOTE)))
+}
+
+/// The track of a device's samples, the kernel, the instruction and the reason.
+type Key = (TrackId, NameId, Code, NameId);
+
+#[derive(Clone)]
+struct Samples {
+    /// For samples, and for the rows that sum them up on a kernel.
+    kinds: [KindId; 2],
+    least_percent: u64,
+    /// By device.
+    tracks: IndexMap<TrackId, TrackId>,
+    /// The samples, and those not issued, of one launch or one interval.
+    sums: IndexMap<Key, [u64; 2]>,
+    /// What they are about, as it was at first; and the time of the latest.
+    subject: Option<(Subject, i64)>,
+    received: u64,
+    expected: u64,
+    has_ended: bool,
+}
+
+impl Samples {
+    fn add(&mut self, samples: &[[u64; 4]], subject: Subject, names: &mut Names, sink: &mut Sink) {
+        let launch = |subject: Subject| subject.kernel.map(|kernel| kernel.work.correlation);
+        let is_other = |(first, _): (Subject, _)| {
+            launch(first) != launch(subject) || subject.time_ns.abs_diff(first.time_ns) >= INTERVAL_NS
+        };
+        if self.subject.is_some_and(is_other) {
+            self.emit(sink);
+        }
+        self.subject.get_or_insert((subject, 0)).1 = subject.time_ns;
+        let new_track = || sink.track(Track::new(subject.device, "PC samples", Role::Group));
+        let track = *self.tracks.entry(subject.device).or_insert_with(new_track);
+        for sample in samples.iter().map(Sample::decode) {
+            let source = (sample.source != 0).then(|| names.get(sample.source, sink));
+            let code = Code { source, pc: Some(sample.pc), ..Code::default() };
+            let sum = self
+                .sums
+                .entry((track, names.get(sample.function, sink), code, names.get(sample.reason, sink)))
+                .or_default();
+            *sum = [sum[0] + u64::from(sample.count), sum[1] + u64::from(sample.not_issued)];
+        }
+    }
+
+    fn emit(&mut self, sink: &mut Sink) {
+        let Some((Subject { kernel, .. }, time_ns)) = self.subject.take() else { return };
+        let (dispatch, mut by_reason) =
+            (kernel.map(|kernel| kernel.work.correlation.into()), IndexMap::<_, u64>::new());
+        for ((track, function, code, reason), [count, not_issued]) in self.sums.drain(..) {
+            let sample = PcSample { code, dispatch, reason: Some(reason), count, not_issued: Some(not_issued) };
+            sink.emit(self.kinds[0], Event::at(track, function, time_ns), &sample.values());
+            *by_reason.entry(reason).or_default() += count;
+        }
+        for (queue, (reason, count)) in kernel.iter().map(|kernel| kernel.queue).cycle().zip(by_reason) {
+            sink.emit(self.kinds[1], Event::at(queue, reason, time_ns), &[Value::Uint(count)]);
+        }
+    }
+}
+
+impl Decoder for Samples {
+    fn decode(&mut self, record: Record, subject: Option<Subject>, names: &mut Names, sink: &mut Sink) {
+        match (record.head.op, record.body, subject) {
+            (in_kernel::SAMPLES, body @ [_, ..], Some(subject)) => self.add(body.as_chunks().0, subject, names, sink),
+            (in_kernel::SAMPLE_TOTALS, &[received, expected], _) => {
+                self.received = self.received.saturating_add(received);
+                self.expected = self.expected.saturating_add(expected);
+                self.has_ended |= record.head.small == 1;
+            }
+            _ => {}
+        }
+    }
+
+    fn finish(&mut self, sink: &mut Sink) -> Option<(String, u64)> {
+        self.emit(sink);
+        let Samples { received, expected, .. } = *self;
+        if !self.has_ended {
+            return Some(("it was stopped with PC samples still in CUPTI's buffers".to_owned(), 0));
+        }
+        if expected == 0 {
+            return None;
+        }
+        let counts = format!("{received} PC samples came, of about {expected} that the kernels' times allow");
+        let is_short = received < expected / 100 * self.least_percent && (expected > BUFFERED_SAMPLES || received == 0);
+        if !is_short {
+            sink.note(counts);
+            return None;
+        }
+        Some((format!("{counts}; unless the kernels left SMs idle, the rest were lost, so use a longer period"), 0))
+    }
+}
