@@ -4,6 +4,7 @@ mod exports;
 mod imports;
 mod measure;
 mod recording;
+mod sampling;
 #[path = "../support/mod.rs"]
 mod support;
 mod thread_trace;
@@ -12,9 +13,10 @@ use measure::Bench;
 
 type Group = fn(&mut Bench);
 
-const GROUPS: [(&str, Group); 12] = [
+const GROUPS: &[(&str, Group)] = &[
     ("locks", recording::locks),
     ("delivery", recording::delivery),
+    ("sampling", sampling::sampling),
     ("opencl", recording::opencl),
     ("plugin", recording::plugin),
     ("perfetto", exports::perfetto),
@@ -30,7 +32,7 @@ const GROUPS: [(&str, Group); 12] = [
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let mut bench = Bench::start();
-    for (name, run) in GROUPS {
+    for &(name, run) in GROUPS {
         if wanted.is_empty() || wanted.iter().any(|word| word == name) {
             run(&mut bench);
         }

@@ -7,7 +7,7 @@ use crate::measure::{Bench, Target, medians, medians_of, peak_megabytes, seconds
 use crate::support::{c_plugin, cargo, nvtx_workload, output_of, repository, workload};
 
 /// The figure that a workload prints.
-fn figure(command: &mut Command) -> f64 {
+pub fn figure(command: &mut Command) -> f64 {
     output_of(command).trim().parse().unwrap()
 }
 

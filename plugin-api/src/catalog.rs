@@ -29,13 +29,13 @@ impl Frame {
 
     /// Whether it belongs to a standard library or a lock library, as far as its names tell.
     pub fn is_library(&self) -> bool {
-        const FUNCTIONS: [&str; 8] =
-            ["std::", "core::", "alloc::", "__gthread_", "parking_lot", "lock_api::", "absl::", "boost::"];
-        const MODULES: [&str; 3] = ["/libc.so", "/libstdc++", "/libc++"];
+        const FUNCTIONS: [&str; 7] =
+            ["std::", "core::", "alloc::", "__gthread_", "parking_lot", "lock_api::", "absl::"];
+        const PATHS: [&str; 5] = ["/libc.so", "/libstdc++", "/libc++", "/include/c++/", "/rustc/"];
         // A template's name starts with its result, and a Rust trait method's with its type.
         let function = self.function.trim_start_matches('<').trim_start_matches("void ");
         FUNCTIONS.iter().any(|start| function.starts_with(start))
-            || MODULES.iter().any(|name| self.module.contains(name))
+            || PATHS.iter().any(|part| self.module.contains(part) || self.file.contains(part))
     }
 }
 

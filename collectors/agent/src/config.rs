@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::clock::Clock;
 use crate::protocol::gate::Gate;
@@ -54,6 +55,14 @@ pub struct Config {
 
 static CONFIG: OnceLock<Option<Config>> = OnceLock::new();
 
+static LOCKS_ARE_CONTENDED: AtomicBool = AtomicBool::new(false);
+
+/// One load, for the hooks of locks that nobody waits for. False until the settings have been read.
+#[inline(always)]
+pub fn traces_only_waits() -> bool {
+    LOCKS_ARE_CONTENDED.load(Relaxed)
+}
+
 /// `None` if no recorder started this process.
 #[inline(always)]
 pub fn get() -> Option<&'static Config> {
@@ -66,7 +75,8 @@ fn load() -> Option<&'static Config> {
     if !sys::has_environment() {
         return None;
     }
-    CONFIG.get_or_init(|| sys::keeping_errno(read)).as_ref()
+    let config = CONFIG.get_or_init(|| sys::keeping_errno(read)).as_ref();
+    config.inspect(|config| LOCKS_ARE_CONTENDED.store(config.locks == LockMode::Contended, Relaxed))
 }
 
 fn read() -> Option<Config> {

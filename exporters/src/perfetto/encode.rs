@@ -123,8 +123,7 @@ impl Encoder {
                 && descriptors::is_thread(catalog, event.track)
             {
                 uses.sampled.insert(stack);
-                let cpu = row.get(kind.position("cpu")).integer();
-                sorter.push(event.track, event.start_ns, Extent::POINT, |out| samples::encode(stack, cpu, out));
+                sorter.push(event.track, event.start_ns, Extent::POINT, |out| samples::encode(stack, out));
                 continue;
             }
             let branches = &mut self.branches;

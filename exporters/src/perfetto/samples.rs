@@ -11,9 +11,9 @@ use super::wire::{Wire, frame, interned, sample};
 /// Starts the body of a sample. No field of a track event starts with 0.
 const MARK: u8 = 0;
 
-pub fn encode(stack: StackId, cpu: Option<i64>, out: &mut Vec<u8>) {
+/// The processor is left out, since the UI would add an empty track for each.
+pub fn encode(stack: StackId, out: &mut Vec<u8>) {
     out.push(MARK);
-    out.uint(sample::CPU, cpu.unwrap_or(0) as u64);
     out.uint(sample::CALLSTACK_IID, u64::from(stack.0) + 1);
     out.uint(sample::CPU_MODE, sample::USER_MODE);
 }

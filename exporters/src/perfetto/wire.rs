@@ -69,7 +69,6 @@ pub mod annotation {
 /// `PerfSample`.
 pub mod sample {
     use super::Field;
-    pub const CPU: Field = 1;
     pub const PID: Field = 2;
     pub const TID: Field = 3;
     pub const CALLSTACK_IID: Field = 4;

@@ -59,7 +59,7 @@ impl Callstacks {
         import.emit(
             kind,
             Event::at(thread, name, time_ns),
-            [("stack", Arg::Stack(stack)), ("cpu", Arg::Uint(sample.cpu.into()))],
+            [("stack", Arg::Stack(stack)), ("cpu", sample.cpu.map(i64::from).into())],
         );
         Some(())
     }

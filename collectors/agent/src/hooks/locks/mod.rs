@@ -217,32 +217,44 @@ unsafe fn acquire(
     attempt: impl Fn() -> c_int,
     block: impl Fn() -> c_int,
 ) -> c_int {
-    // SAFETY: the pointer is such a lock.
-    unsafe {
-        match mode() {
-            LockMode::Off => block(),
-            LockMode::Contended => match attempt() {
-                libc::EBUSY => contend(Call::begin(function, lock.address(), caller), lock, flags, block),
-                result => result,
-            },
-            LockMode::All => {
-                let Some(call) = Call::begin(function, lock.address(), caller) else { return block() };
-                match attempt() {
-                    libc::EBUSY => contend(Some(call), lock, flags, block),
-                    result => call.end(result, call.acquired(lock, result)),
-                }
+    if !config::traces_only_waits() {
+        // SAFETY: the pointer is such a lock.
+        return apart(move || unsafe {
+            let call = Call::begin_if_all(function, lock.address(), caller);
+            match (attempt(), call) {
+                (libc::EBUSY, _) => contend((function, flags), lock, caller, call.map(|it| it.start_ticks), block),
+                (result, Some(call)) => call.end(result, call.acquired(lock, result)),
+                (result, None) => result,
             }
-        }
+        });
     }
+    match attempt() {
+        // SAFETY: the pointer is such a lock.
+        libc::EBUSY => unsafe { contend((function, flags), lock, caller, None, block) },
+        result => result,
+    }
+}
+
+/// Keeps `work` out of its caller, which then has few registers to save.
+#[inline(never)]
+fn apart(work: impl FnOnce() -> c_int) -> c_int {
+    work()
 }
 
 #[cold]
 #[inline(never)]
-unsafe fn contend(call: Option<Call>, lock: impl Lock, flags: u32, block: impl Fn() -> c_int) -> c_int {
-    let Some(call) = call else { return block() };
+unsafe fn contend(
+    (function, flags): (Function, u32),
+    lock: impl Lock,
+    caller: usize,
+    since_ticks: Option<u64>,
+    block: impl Fn() -> c_int,
+) -> c_int {
+    let Some(call) = Call::begin_if_on(function, lock.address(), caller) else { return block() };
+    let call = Call { start_ticks: since_ticks.unwrap_or(call.start_ticks), ..call };
     // SAFETY: the pointer is such a lock, which has its owner at that offset.
     unsafe {
-        let owner = call.function.family().owner_offset().map(|offset| &*((call.lock + offset) as *const AtomicU32));
+        let owner = function.family().owner_offset().map(|offset| &*((call.lock + offset) as *const AtomicU32));
         let result = call.wait(flags, owner.map_or(0, |owner| owner.load(Relaxed)), block);
         call.end(result, call.acquired(lock, result) | if result == libc::EDEADLK { 0 } else { CONTENDED })
     }
@@ -259,11 +271,16 @@ unsafe fn try_acquire(function: Function, lock: impl Lock, caller: usize, attemp
 /// The lock is read only before `unlock`, since another thread may free it at once.
 #[inline(always)]
 unsafe fn release(function: Function, lock: impl Lock, caller: usize, unlock: impl Fn() -> c_int) -> c_int {
+    let holds_traced = || Thread::current().locks.count.get() != 0;
     // SAFETY: the pointer is such a lock.
-    unsafe {
+    if config::traces_only_waits() && !holds_traced() && !unsafe { is_awaited(lock) } {
+        return unlock();
+    }
+    // SAFETY: as above.
+    apart(move || unsafe {
         hand_over_if_awaited(function, lock, caller);
         let Some(call) = Call::begin_if_all(function, lock.address(), caller) else {
-            if Thread::current().locks.count.get() != 0 {
+            if holds_traced() {
                 release_if_remembered(function, lock);
             }
             return unlock();
@@ -271,7 +288,7 @@ unsafe fn release(function: Function, lock: impl Lock, caller: usize, unlock: im
         let nested = lock.is_nested();
         let result = unlock();
         call.end(result, if result == 0 && !nested { call.release() } else { 0 })
-    }
+    })
 }
 
 /// For a call that is not traced itself, ends a hold that is.
@@ -288,9 +305,15 @@ unsafe fn release_if_remembered(function: Function, lock: impl Lock) {
 }
 
 #[inline(always)]
+unsafe fn is_awaited(lock: impl Lock) -> bool {
+    // SAFETY: the pointer is such a lock.
+    unsafe { lock.may_have_waiters() && waiters::any(lock.address()) }
+}
+
+#[inline(always)]
 unsafe fn hand_over_if_awaited(function: Function, lock: impl Lock, caller: usize) {
     // SAFETY: the pointer is such a lock.
-    if unsafe { lock.may_have_waiters() && waiters::any(lock.address()) && !lock.is_nested() } {
+    if unsafe { is_awaited(lock) && !lock.is_nested() } {
         hand_over(function, lock.address(), 0, caller);
     }
 }

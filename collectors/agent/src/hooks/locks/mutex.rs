@@ -98,11 +98,11 @@ hooks! {
     }
 
     fn pthread_mutex_trylock(mutex: Mutex, caller: usize) {
-        try_acquire(Function::pthread_mutex_trylock, mutex, caller, || next::pthread_mutex_trylock(mutex))
+        try_acquire(Function::pthread_mutex_trylock, mutex, caller, move || next::pthread_mutex_trylock(mutex))
     }
 
     fn pthread_mutex_unlock(mutex: Mutex, caller: usize) {
-        release(Function::pthread_mutex_unlock, mutex, caller, || next::pthread_mutex_unlock(mutex))
+        release(Function::pthread_mutex_unlock, mutex, caller, move || next::pthread_mutex_unlock(mutex))
     }
 
     fn mtx_init(mutex: Mutex, kind: c_int, caller: usize) {
@@ -119,10 +119,10 @@ hooks! {
     }
 
     fn mtx_trylock(mutex: Mutex, caller: usize) {
-        c11_result(try_acquire(Function::mtx_trylock, mutex, caller, || next::pthread_mutex_trylock(mutex)))
+        c11_result(try_acquire(Function::mtx_trylock, mutex, caller, move || next::pthread_mutex_trylock(mutex)))
     }
 
     fn mtx_unlock(mutex: Mutex, caller: usize) {
-        c11_result(release(Function::mtx_unlock, mutex, caller, || next::pthread_mutex_unlock(mutex)))
+        c11_result(release(Function::mtx_unlock, mutex, caller, move || next::pthread_mutex_unlock(mutex)))
     }
 }

@@ -45,7 +45,7 @@ unsafe fn take(
         if deadline.is_some_and(|(clock, until)| is_bad_deadline(clock, until)) {
             return block();
         }
-        let attempt = || match function.family() {
+        let attempt = move || match function.family() {
             Family::Reading => next::pthread_rwlock_tryrdlock(lock),
             _ => next::pthread_rwlock_trywrlock(lock),
         };
@@ -91,14 +91,14 @@ hooks! {
     }
 
     fn pthread_rwlock_tryrdlock(lock: RwLock, caller: usize) {
-        try_acquire(Function::pthread_rwlock_tryrdlock, lock, caller, || next::pthread_rwlock_tryrdlock(lock))
+        try_acquire(Function::pthread_rwlock_tryrdlock, lock, caller, move || next::pthread_rwlock_tryrdlock(lock))
     }
 
     fn pthread_rwlock_trywrlock(lock: RwLock, caller: usize) {
-        try_acquire(Function::pthread_rwlock_trywrlock, lock, caller, || next::pthread_rwlock_trywrlock(lock))
+        try_acquire(Function::pthread_rwlock_trywrlock, lock, caller, move || next::pthread_rwlock_trywrlock(lock))
     }
 
     fn pthread_rwlock_unlock(lock: RwLock, caller: usize) {
-        release(Function::pthread_rwlock_unlock, lock, caller, || next::pthread_rwlock_unlock(lock))
+        release(Function::pthread_rwlock_unlock, lock, caller, move || next::pthread_rwlock_unlock(lock))
     }
 }

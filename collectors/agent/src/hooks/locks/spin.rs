@@ -33,15 +33,15 @@ hooks! {
     }
 
     fn pthread_spin_lock(lock: Spin, caller: usize) {
-        let attempt = || next::pthread_spin_trylock(lock);
+        let attempt = move || next::pthread_spin_trylock(lock);
         acquire((Function::pthread_spin_lock, 0), lock, caller, attempt, move || next::pthread_spin_lock(lock))
     }
 
     fn pthread_spin_trylock(lock: Spin, caller: usize) {
-        try_acquire(Function::pthread_spin_trylock, lock, caller, || next::pthread_spin_trylock(lock))
+        try_acquire(Function::pthread_spin_trylock, lock, caller, move || next::pthread_spin_trylock(lock))
     }
 
     fn pthread_spin_unlock(lock: Spin, caller: usize) {
-        release(Function::pthread_spin_unlock, lock, caller, || next::pthread_spin_unlock(lock))
+        release(Function::pthread_spin_unlock, lock, caller, move || next::pthread_spin_unlock(lock))
     }
 }
