@@ -77,6 +77,8 @@ enum Command {
         folder: PathBuf,
         order: Order,
     },
+    /// Write a copy of an executable whose functions `record` traces
+    Instrument(commands::instrument::Request),
     /// Say what this machine can record, and the remedy for what it cannot
     Doctor,
     /// Print a script that completes the command line in a shell
@@ -141,6 +143,7 @@ pub fn main() -> ExitCode {
         Command::Control { folder, order } => control::send(&output::control_link(&folder), order)
             .map(|()| 0)
             .with_context(|| format!("cannot control {}", folder.display())),
+        Command::Instrument(request) => commands::instrument::run(&request),
         Command::Doctor => commands::doctor::run(),
         Command::Completions { shell } => completions(shell),
         Command::Validate { database, rules } => commands::validate::run(&database, &rules),

@@ -6,6 +6,7 @@ mod counters;
 pub mod cpu_sampling;
 pub mod gpu;
 mod gpu_counters;
+pub mod functions;
 mod gpu_dispatch;
 mod gpu_telemetry;
 mod locks;

@@ -1,6 +1,7 @@
 //! tracebus beside its peers, in one run. `cargo bench -- NAME...` runs the groups named.
 
 mod exports;
+mod functions;
 mod imports;
 mod measure;
 mod recording;
@@ -19,6 +20,7 @@ const GROUPS: &[(&str, Group)] = &[
     ("sampling", sampling::sampling),
     ("opencl", recording::opencl),
     ("plugin", recording::plugin),
+    ("functions", functions::calls),
     ("perfetto", exports::perfetto),
     ("sqlite", exports::sqlite),
     ("csv", exports::csv),

@@ -11,7 +11,7 @@ pub fn figure(command: &mut Command) -> f64 {
     output_of(command).trim().parse().unwrap()
 }
 
-fn uftrace(bench: &Bench) -> Command {
+pub fn uftrace(bench: &Bench) -> Command {
     let mut command = Command::new("uftrace");
     command.args(["record", "--force", "--no-event", "-d"]).arg(bench.fresh("uftrace"));
     command

@@ -106,6 +106,7 @@ fn list_shows_exactly_the_built_in_plugins_with_their_settings() {
         [
             "counters",
             "cpu-sampling",
+            "functions",
             "gpu-counters",
             "gpu-dispatch",
             "gpu-telemetry",

@@ -18,6 +18,7 @@ mod command_line;
 mod counters;
 mod cuda;
 mod exporters;
+mod functions;
 mod header;
 mod install;
 mod kernel_views;

@@ -67,6 +67,8 @@ pub struct Launch {
     pub tasks: Tasks,
     /// False if only the profile `default` names the collector. An error from its start is then a note.
     pub required: bool,
+    /// A private folder that the program can reach, and that is removed after the run.
+    pub folder: PathBuf,
     /// Variables to set in the program's environment.
     pub environment: Vec<(String, OsString)>,
     /// Libraries to preload into the program, after the agent.
@@ -93,6 +95,7 @@ impl Launch {
             host,
             tasks: Tasks::new(host),
             required: true,
+            folder: PathBuf::new(),
             environment: Vec::new(),
             preload: Vec::new(),
             agent_variables: Vec::new(),

@@ -15,6 +15,7 @@ pub const GPU_COUNTER: &str = "gpu.counter";
 pub const GPU_COUNTER_SAMPLE: &str = "gpu.counter_sample";
 pub const MARKER: &str = "marker";
 pub const CPU_SAMPLE: &str = "cpu.sample";
+pub const FUNCTION: &str = "function";
 pub const LOCK_CALL: &str = "lock.call";
 pub const LOCK_DEADLOCK: &str = "lock.deadlock";
 pub const LOCK_RELEASE: &str = "lock.release";

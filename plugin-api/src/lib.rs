@@ -54,7 +54,7 @@ pub use loaded::collector_table;
 pub use loaded::{Emitter, EmitterKind, ProgramCollector, Ticks};
 pub use registry::{Configured, Part, Plugin, contain};
 pub use relay::Relay;
-pub use settings::{SettingsError, schema_of};
+pub use settings::{SettingsError, Time, schema_of};
 pub use sink::Sink;
 pub use source::{Input, Source, rank_in_name};
 pub use suggest::suggest;

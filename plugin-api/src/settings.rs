@@ -3,6 +3,7 @@
 use std::fmt;
 
 use schemars::JsonSchema;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
@@ -43,6 +44,26 @@ macro_rules! settings {
             }
         }
     };
+}
+
+/// A length of time with its unit.
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "Json")]
+#[schemars(inline, !try_from, with = "String")]
+pub struct Time {
+    pub ns: i64,
+}
+
+impl TryFrom<Json> for Time {
+    type Error = String;
+
+    fn try_from(value: Json) -> Result<Self, String> {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let time =
+            humantime::parse_duration(&text).map_err(|error| format!("{error}; write a time as in \"500ms\""))?;
+        // Longer than any run, and safe to add to a time.
+        Ok(Time { ns: time.as_nanos().min(1 << 60) as i64 })
+    }
 }
 
 /// Why a table of settings was refused.

@@ -2,6 +2,7 @@
 
 pub mod convert;
 pub mod doctor;
+pub mod instrument;
 pub mod list;
 pub mod record;
 pub mod report;

@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value as Json;
+use tracebus_plugin_api::Time;
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -68,26 +68,6 @@ pub enum Start {
     Now,
     Manual,
     Api,
-}
-
-/// A length of time with its unit.
-#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
-#[serde(try_from = "Json")]
-#[schemars(inline, !try_from, with = "String")]
-pub struct Time {
-    pub ns: i64,
-}
-
-impl TryFrom<Json> for Time {
-    type Error = String;
-
-    fn try_from(value: Json) -> Result<Self, String> {
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let time =
-            humantime::parse_duration(&text).map_err(|error| format!("{error}; write a time as in \"500ms\""))?;
-        // Longer than any run, and safe to add to a time.
-        Ok(Time { ns: time.as_nanos().min(1 << 60) as i64 })
-    }
 }
 
 impl Capture {

@@ -12,6 +12,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
+use tracebus_collectors::functions;
 use tracebus_plugin_api::{CollectorConfig, Configured, ExporterConfig, Part, SettingsError, Source};
 
 pub use capture::{Capture, OnFull, Start};
@@ -68,6 +69,8 @@ pub struct Profile {
     pub collectors: Vec<(String, Box<dyn CollectorConfig>)>,
     /// The collectors that only the profile `default` names. It leaves out what the machine lacks.
     pub optional: Vec<String>,
+    /// Runs without being asked for, and is listed only if it has events.
+    pub standby: Option<(String, Box<dyn CollectorConfig>)>,
     pub sources: Vec<(String, Box<dyn Source>)>,
     pub exporters: Vec<(String, Box<dyn ExporterConfig>)>,
 }
@@ -97,6 +100,8 @@ impl Profile {
             capture: document.capture,
             collectors: Vec::new(),
             optional: document.collectors.keys().filter(|name| layers.is_left_to_default(name)).cloned().collect(),
+            standby: (!document.collectors.contains_key(functions::NAME))
+                .then(|| (functions::NAME.to_owned(), Box::new(functions::RewrittenOnly) as _)),
             sources: Vec::new(),
             exporters: Vec::new(),
         };

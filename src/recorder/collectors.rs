@@ -37,8 +37,9 @@ impl Collectors {
     pub fn start(profile: &Profile, launch: &mut Launch, sink: &mut Sink) -> Result<Self> {
         let mut collectors = Collectors { running: Vec::new(), by_channel: [None; CHANNELS] };
         refuse_clashes(profile)?;
-        for (index, (name, config)) in profile.collectors.iter().enumerate() {
-            sink.introduce(name);
+        profile.collectors.iter().for_each(|(name, _)| sink.introduce(name));
+        for (index, (name, config)) in profile.collectors.iter().chain(&profile.standby).enumerate() {
+            sink.speak_for(name);
             launch.required = !profile.optional.contains(name);
             let collector = match contain(|| config.start(launch, sink)) {
                 Err(error) if !launch.required => {

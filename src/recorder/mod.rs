@@ -107,8 +107,9 @@ pub fn record(
     let (rank, world_size) = launcher::place().map_or((None, None), |place| (Some(place.rank), place.world_size));
     let role = Role::Host { rank, world_size, origin_ns: Some(clock::origin_ns()) };
     let mut launch = Launch::new(sink.track(Track::new(None, hostname, role)));
-    let collectors = Collectors::start(profile, &mut launch, sink)?;
-    let (inbox, timebase) = (Inbox::open()?, Timebase::new());
+    let inbox = Inbox::open()?;
+    launch.folder = inbox.folder().into();
+    let (collectors, timebase) = (Collectors::start(profile, &mut launch, sink)?, Timebase::new());
     let mut control = Control::open(inbox.folder())?;
     let windows = Windows::new(&profile.capture, inbox.folder(), &mut launch, &timebase, sink)?;
     let (tasks, dumps) = (launch.tasks.clone(), Dumps::new(&profile.capture));

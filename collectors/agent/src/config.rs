@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::clock::Clock;
+use crate::protocol::functions::MAX_AGENT_DEPTH;
 use crate::protocol::gate::Gate;
 use crate::protocol::variables;
 use crate::sys;
@@ -22,6 +23,15 @@ pub enum GpuCalls {
     /// Those that launch, copy or wait.
     Work,
     All,
+}
+
+/// Whose functions are traced.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FunctionScope {
+    Rewritten,
+    Program,
+    /// The program, and the libraries that the recorder chooses.
+    Libraries,
 }
 
 /// How the program takes part in choosing what is kept.
@@ -48,6 +58,10 @@ pub struct Config {
     pub locks: LockMode,
     pub gpu_calls: GpuCalls,
     pub markers: bool,
+    pub planner: Option<libc::sockaddr_un>,
+    pub function_scope: FunctionScope,
+    /// 0 for no limit.
+    pub function_depth: usize,
     pub gate: &'static Gate,
     pub trigger: Trigger,
     pub range: Option<&'static [u8]>,
@@ -97,6 +111,13 @@ fn read() -> Option<Config> {
             _ => GpuCalls::Off,
         },
         markers: text(variables::MARKERS).is_some(),
+        planner: sys::variable(variables::PLANNER).and_then(sys::socket_address),
+        function_scope: match text(variables::FUNCTIONS) {
+            Some("libraries") => FunctionScope::Libraries,
+            Some("program") => FunctionScope::Program,
+            _ => FunctionScope::Rewritten,
+        },
+        function_depth: text(variables::FUNCTION_DEPTH).map_or(Ok(0), str::parse).ok()?.min(MAX_AGENT_DEPTH),
         trigger: match text(variables::TRIGGER).map(|words| words.split_once(' ').unwrap_or((words, ""))) {
             None => Trigger::None,
             Some(("api", _)) => Trigger::Api,

@@ -90,6 +90,17 @@ macro_rules! export_agent {
         $crate::export!(clInitLayer => opencl::initialize);
         $crate::export!(clInitLayerWithProperties => opencl::initialize);
         $crate::export!(clDeinitLayer => opencl::finalize);
+        #[cfg(target_arch = "x86_64")]
+        mod functions {
+            use $crate::functions::{jumps, reported};
+
+            $crate::export!(longjmp => jumps::longjmp);
+            $crate::export!(_longjmp => jumps::_longjmp);
+            $crate::export!(siglongjmp => jumps::siglongjmp);
+            $crate::export!(__longjmp_chk => jumps::__longjmp_chk);
+            $crate::export!(__cyg_profile_func_enter => reported::enter);
+            $crate::export!(__cyg_profile_func_exit => reported::exit);
+        }
     };
 }
 

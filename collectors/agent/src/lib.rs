@@ -16,6 +16,8 @@ pub mod clock;
 mod config;
 pub mod demangle;
 mod exports;
+#[cfg(target_arch = "x86_64")]
+pub mod functions;
 pub mod gpu;
 pub mod hooks;
 pub mod markers;

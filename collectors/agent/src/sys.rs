@@ -123,7 +123,7 @@ pub fn limit(resource: libc::__rlimit_resource_t) -> u64 {
 }
 
 /// A descriptor, closed when dropped.
-pub struct Fd(c_int);
+pub struct Fd(pub c_int);
 
 impl Drop for Fd {
     fn drop(&mut self) {
@@ -361,4 +361,4 @@ macro_rules! c_name {
     };
 }
 
-pub(crate) use {c_name, next_functions};
+pub(crate) use {c_name, next_functions, syscall};

@@ -9,7 +9,7 @@ use tracebus_plugin_api::{Frame, FrameId, Sink, StackId};
 use super::Place;
 use super::binary::Binary;
 use super::perf_map::PerfMap;
-use crate::demangle::demangle;
+use crate::demangle::readable;
 
 thread_local! {
     /// One for all collectors, so that each file is parsed once.
@@ -64,10 +64,6 @@ impl Symbols {
             }
         })?
     }
-}
-
-fn readable(symbol: &str) -> String {
-    demangle(symbol).unwrap_or_else(|| symbol.to_owned())
 }
 
 fn with_symbol<T>(binary: &Binary, address: u64, work: impl FnOnce(Sym) -> T) -> Option<T> {

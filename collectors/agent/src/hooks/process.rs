@@ -46,6 +46,8 @@ pub extern "C" fn start() {
             threads::record_start(Thread::current(), true);
             // SAFETY: the handler lives as long as the process.
             unsafe { libc::pthread_atfork(None, None, Some(after_fork_in_child)) };
+            #[cfg(target_arch = "x86_64")]
+            crate::functions::start();
             plugins::start_all();
         }
     });
@@ -67,6 +69,8 @@ extern "C" fn after_fork_in_child() {
 pub extern "C" fn finish() {
     if let Some(link) = Link::owned() {
         sys::keeping_errno(gpu::drain);
+        #[cfg(target_arch = "x86_64")]
+        crate::functions::flush_at_end(Thread::current());
         threads::record_own_name(Thread::current());
         link.region.header().exiting.store(1, Relaxed);
     }

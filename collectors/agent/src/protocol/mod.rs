@@ -1,5 +1,6 @@
 //! What the agent and the recorder agree on. Both come from one build, so nothing here is versioned.
 
+pub mod functions;
 pub mod gate;
 pub mod gpu;
 pub mod in_kernel;
@@ -44,6 +45,11 @@ pub mod variables {
     pub const BACKLOG_CHUNKS: &CStr = c"TRACEBUS_AGENT_BACKLOG_CHUNKS";
     /// `contended` or `all`.
     pub const LOCKS: &CStr = c"TRACEBUS_AGENT_LOCKS";
+    /// The socket on which the recorder hands out plans for [`functions`](super::functions).
+    pub const PLANNER: &CStr = c"TRACEBUS_AGENT_PLANNER";
+    /// `program` or `libraries`: what to patch. If it is not set, only rewritten executables are traced.
+    pub const FUNCTIONS: &CStr = c"TRACEBUS_AGENT_FUNCTIONS";
+    pub const FUNCTION_DEPTH: &CStr = c"TRACEBUS_AGENT_FUNCTION_DEPTH";
     /// The path of a CUPTI library to use if the program has loaded none.
     pub const CUPTI: &CStr = c"TRACEBUS_AGENT_CUPTI";
 

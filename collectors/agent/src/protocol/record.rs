@@ -18,6 +18,7 @@ pub mod channel {
     pub const GPU_COUNTERS: u8 = 10;
     pub const PC_SAMPLING: u8 = 11;
     pub const THREAD_TRACE: u8 = 12;
+    pub const FUNCTIONS: u8 = 13;
     /// From here on, they go to loaded plugins.
     pub const FIRST_PLUGIN: u8 = 16;
 }
@@ -31,11 +32,8 @@ pub struct Head {
 
 impl Head {
     #[inline(always)]
-    pub fn word(self, body_words: usize) -> u64 {
-        u64::from(self.channel)
-            | (u64::from(self.op) << 8)
-            | ((body_words as u64 + 1) << 16)
-            | (u64::from(self.small) << 32)
+    pub const fn word(self, body_words: usize) -> u64 {
+        self.channel as u64 | ((self.op as u64) << 8) | ((body_words as u64 + 1) << 16) | ((self.small as u64) << 32)
     }
 }
 

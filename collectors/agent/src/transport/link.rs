@@ -18,7 +18,7 @@ pub struct Link {
 }
 
 /// Lives in a page that the kernel zeroes in a forked child, however it was forked.
-struct Slot {
+pub(crate) struct Slot {
     state: AtomicU32,
     link: AtomicPtr<Link>,
 }
@@ -31,7 +31,7 @@ const CONNECTING: u32 = 1;
 const SETTLED: u32 = 2;
 
 static NO_SLOT: Slot = Slot { state: AtomicU32::new(UNCONNECTED), link: AtomicPtr::new(null_mut()) };
-static SLOT: AtomicPtr<Slot> = AtomicPtr::new((&raw const NO_SLOT).cast_mut());
+pub(crate) static SLOT: AtomicPtr<Slot> = AtomicPtr::new((&raw const NO_SLOT).cast_mut());
 /// The last link made. A forked child finds its parent's here, still mapped.
 static LATEST: AtomicPtr<Link> = AtomicPtr::new(null_mut());
 
@@ -41,6 +41,8 @@ fn slot() -> &'static Slot {
 }
 
 impl Link {
+    pub const OFFSET_IN_SLOT: usize = std::mem::offset_of!(Slot, link);
+
     /// This process's link, if it has been made. Links are never freed, so a child's has another address.
     #[inline(always)]
     pub fn existing() -> Option<&'static Link> {

@@ -6,5 +6,6 @@ mod pool;
 mod thread;
 
 pub use dictionary::intern;
+pub(crate) use link::SLOT;
 pub use link::{Link, announce};
 pub use thread::Thread;

@@ -13,16 +13,17 @@ use crate::{hooks, markers, stack, sys};
 
 /// Per-thread state. It starts as all zeros, and has no destructor: locks are still taken after those ran.
 pub struct Thread {
-    link: Cell<Option<&'static Link>>,
-    descriptor: Cell<Option<&'static Descriptor>>,
-    chunk: Cell<*mut u64>,
-    used_words: Cell<usize>,
+    // The function hooks append to the open chunk themselves.
+    pub(crate) link: Cell<Option<&'static Link>>,
+    pub(crate) descriptor: Cell<Option<&'static Descriptor>>,
+    pub(crate) chunk: Cell<*mut u64>,
+    pub(crate) used_words: Cell<usize>,
     /// 0 without an open chunk.
-    capacity_words: Cell<usize>,
+    pub(crate) capacity_words: Cell<usize>,
     order: Cell<u64>,
     dropped_since_chunk: Cell<bool>,
     /// Set during a write, against a signal handler that also writes.
-    busy: Cell<bool>,
+    pub(crate) busy: Cell<bool>,
     /// Rounds of thread-key destructors seen.
     exit_rounds: Cell<u8>,
     /// The thread is doing the work of tracebus, so its locks and threads are not the program's.
@@ -32,6 +33,8 @@ pub struct Thread {
     pub locks: hooks::locks::ThreadState,
     pub stack: stack::Bounds,
     pub markers: markers::ThreadState,
+    #[cfg(target_arch = "x86_64")]
+    pub functions: crate::functions::ThreadState,
 }
 
 /// glibc runs thread-key destructors at most this often. Ours asks to be run again until the last round.
@@ -227,6 +230,8 @@ impl Thread {
             return self.watch_for_exit();
         }
         self.locks.stop_waiting();
+        #[cfg(target_arch = "x86_64")]
+        crate::functions::flush_at_end(self);
         hooks::threads::record_own_name(self);
         self.exit_rounds.set(EXIT_ROUNDS);
         self.busy.set(true);
