@@ -4,6 +4,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <ctime>
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdexcept>
@@ -187,6 +188,32 @@ TRACED void t_sleep() { CALL(usleep(300000)); }
 TRACED void t_durations() {
     for (int call = 0; call < 100; call++) t_leaf();
     CALL(t_sleep());
+}
+
+// Its first bytes hold the call.
+TRACED void t_thin() { CALL(t_leaf()); }
+TRACED void t_spin() {
+    while (clock() < CLOCKS_PER_SEC / 20)
+        for (int call = 0; call < 10000; call++) t_thin();
+}
+TRACED void t_busy() {
+    pid_t child = fork();
+    t_spin();
+    if (!child) _exit(0);
+    CALL(wait(nullptr));
+}
+
+static pthread_mutex_t contended = PTHREAD_MUTEX_INITIALIZER;
+TRACED void t_take() { CALL(pthread_mutex_lock(&contended)); }
+TRACED void t_give() { sink = 0; pthread_mutex_unlock(&contended); }
+TRACED void *t_waiter(void *) { t_take(); t_give(); return nullptr; }
+TRACED void t_contended() {
+    pthread_t waiter;
+    t_take();
+    pthread_create(&waiter, nullptr, t_waiter, nullptr);
+    while (__atomic_load_n(&contended.__data.__lock, __ATOMIC_RELAXED) != 2) usleep(1000);
+    t_give();
+    CALL(pthread_join(waiter, nullptr));
 }
 
 TRACED void t_crash() { CALL(t_leaf()); CALL(raise(SIGKILL)); }

@@ -10,11 +10,21 @@ static long n, iterations, total, additions;
 
 static long fibonacci(long k) { return k < 2 ? k : fibonacci(k - 1) + fibonacci(k - 2); }
 
+#define STIR(x) ((x) ^= (x) << 13, (x) ^= (x) >> 7, (x) ^= (x) << 17)
+#define STIR_8(x) (STIR(x), STIR(x), STIR(x), STIR(x), STIR(x), STIR(x), STIR(x), STIR(x))
+
+// For function tracing: one function of over 256 instructions, and one of 32 to 255.
+__attribute__((noipa)) static unsigned long stir_long(unsigned long x) {
+    return STIR_8(x), STIR_8(x), STIR_8(x), STIR_8(x), STIR_8(x), STIR_8(x);
+}
+__attribute__((noipa)) static unsigned long stir_short(unsigned long x) { return STIR_8(x); }
+
 static void *work(void *index) {
     unsigned seed = 1 + (long)index;
     pthread_barrier_wait(&start);
     for (long i = 0; i < iterations; i++) {
         long value = fibonacci(n - 2 + rand_r(&seed) % 5);
+        seed ^= stir_long(value) ^ stir_short(value);
         pthread_mutex_lock(&totals_lock);
         total += value, additions++;
         pthread_mutex_unlock(&totals_lock);

@@ -16,7 +16,7 @@ pub mod clock;
 mod config;
 pub mod demangle;
 mod exports;
-#[cfg(target_arch = "x86_64")]
+#[cfg_attr(not(target_arch = "x86_64"), path = "functions/unsupported.rs")]
 pub mod functions;
 pub mod gpu;
 pub mod hooks;

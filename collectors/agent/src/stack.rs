@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::protocol::Head;
 use crate::protocol::stack::{CodeMapping, Registers, StackCopy};
-use crate::sys;
 use crate::transport::Thread;
+use crate::{functions, sys};
 
 /// Two records of this size fit a chunk.
 const MAX_BYTES: usize = 15 << 10;
@@ -69,7 +69,7 @@ pub fn registers() -> Registers {
 /// Writes a record of `body` and then the stack. `caller` is the program's code that called the hook.
 #[inline(never)]
 pub fn write(thread: &Thread, head: Head, body: &[u64], events: u64, caller: usize) {
-    let (maps, registers) = (maps_with(thread, caller as u64), registers());
+    let (maps, registers) = (maps_with(thread, functions::original(caller as u64)), registers());
     let stack_words = thread.stack.readable_bytes(registers.sp as usize).min(MAX_BYTES) / 8;
     thread.write_with(head, body.len() + StackCopy::HEAD_WORDS + stack_words, events, |words| {
         let (start, rest) = words.split_at_mut(body.len());
@@ -78,7 +78,7 @@ pub fn write(thread: &Thread, head: Head, body: &[u64], events: u64, caller: usi
         stack_head.copy_from_slice(&StackCopy::head(maps, registers));
         for (index, word) in stack.iter_mut().enumerate() {
             // SAFETY: the bounds say that these words are mapped. Not `memcpy`, which a sanitizer would check.
-            *word = unsafe { (registers.sp as *const u64).add(index).read_volatile() };
+            *word = functions::original(unsafe { (registers.sp as *const u64).add(index).read_volatile() });
         }
     });
 }

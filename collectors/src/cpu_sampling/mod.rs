@@ -17,7 +17,7 @@ use tracebus_plugin_api::{
     register, settings,
 };
 
-use crate::stacks::{AddressSpace, Place, Symbols, Unwinder};
+use crate::stacks::{AddressSpace, Detours, Place, Symbols, Unwinder};
 use events::{Events, News, RawStack, Record};
 use reader::{Reader, Ticks};
 
@@ -113,7 +113,8 @@ impl Samples {
         let (space, mut places) = (self.spaces.entry(pid).or_insert_with(|| AddressSpace::new(pid)), Vec::new());
         let (cpu, blocked) = match news {
             News::Sampled { cpu, in_kernel, stack } => {
-                if let Some(RawStack { registers, words }) = stack {
+                if let Some(RawStack { mut registers, mut words }) = stack {
+                    Detours::undo(space, time_ns, &mut registers, &mut words);
                     self.unwinder.unwind(space, registers, &words, &mut places);
                 }
                 places.splice(..0, in_kernel.then_some(Place::Label("[kernel]")));
@@ -122,7 +123,8 @@ impl Samples {
                 }
                 (Value::Uint(cpu.into()), Value::Absent)
             }
-            News::Blocked(RawStack { registers, words }) => {
+            News::Blocked(RawStack { mut registers, mut words }) => {
+                Detours::undo(space, time_ns, &mut registers, &mut words);
                 self.unwinder.unwind_guessing(space, registers.ip, registers.sp, &words, &mut places);
                 (Value::Absent, Value::Bool(true))
             }

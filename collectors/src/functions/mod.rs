@@ -7,6 +7,8 @@ mod plan;
 mod rewrite;
 mod server;
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use tracebus_agent::protocol::functions::{FAILURES, MAX_AGENT_DEPTH, op};
 use tracebus_agent::protocol::{channel, records, variables};
@@ -21,10 +23,10 @@ pub use choice::{Choice, DEFAULT_MIN_INSTRUCTIONS};
 pub use rewrite::instrument;
 
 use crate::demangle::readable;
+use crate::stacks::{Detours, Trampolines};
 use account::Account;
 use calls::{Calls, Filter, MAX_OPEN};
 use choice::Patterns;
-use plan::Function;
 use server::Server;
 
 pub const NAME: &str = "functions";
@@ -79,7 +81,7 @@ impl CollectorConfig for RewrittenOnly {
 
 /// Names are made at a function's first call, since most are never called.
 struct Known {
-    function: Function,
+    symbol: String,
     /// `Some(None)` if it is not wanted: a rewritten executable has its functions whatever the settings say.
     name: Option<Option<NameId>>,
 }
@@ -92,6 +94,8 @@ struct Functions {
     account: Account,
     /// By id.
     known: Vec<Known>,
+    /// By the id of the first.
+    trampolines: HashMap<usize, Arc<Trampolines>>,
     filter: Option<Filter>,
     threads: HashMap<TrackId, Calls>,
     too_deep: u64,
@@ -111,6 +115,7 @@ impl Functions {
             choice,
             asked: false,
             known: Vec::new(),
+            trampolines: HashMap::default(),
             filter: None,
             threads: HashMap::default(),
             too_deep: 0,
@@ -129,10 +134,13 @@ impl Functions {
         for planned in self.server.planned.try_iter() {
             self.account.add(&planned, sink);
             let plan = planned.plan.unwrap_or_default();
+            if let (reporters, [_, ..]) = plan.split() {
+                self.trampolines.insert(self.known.len() + reporters.len(), plan.trampolines().into());
+            }
             let rewritten = plan.is_applied();
             self.known.extend(plan.functions.into_iter().map(|function| {
                 let unwanted = rewritten && !self.choice.admits(&self.choice.spellings([function.symbol.as_str()]));
-                Known { function, name: unwanted.then_some(None) }
+                Known { symbol: function.symbol, name: unwanted.then_some(None) }
             }));
         }
     }
@@ -143,21 +151,29 @@ impl Collector for Functions {
         self.take_plans(sink);
         let filter = self.filter(sink);
         let calls = self.threads.entry(stream.thread).or_insert_with(|| Calls::new(stream.thread, filter));
+        let pid = sink.catalog().process_of(stream.process).map_or(0, |(_, pid)| pid as i32);
         for record in records(words) {
-            let (&[subject, ticks], small) = (record.body, record.head.small) else { continue };
+            let (&[subject, ticks, ref more @ ..], small) = (record.body, record.head.small) else { continue };
             let time_ns = stream.clock.to_ns(ticks);
             calls.advance(time_ns);
             match record.head.op {
                 op::ENTER | op::TAIL | op::REPORTED_ENTER => {
-                    let name = self.known.get_mut(small as usize).and_then(|known| {
-                        *known.name.get_or_insert_with(|| Some(sink.name(&readable(&known.function.symbol))))
-                    });
+                    let name = self
+                        .known
+                        .get_mut(small as usize)
+                        .and_then(|known| *known.name.get_or_insert_with(|| Some(sink.name(&readable(&known.symbol)))));
                     calls.enter(record.head.op, subject, small, name, sink);
                 }
                 op::EXIT => calls.exit(subject, sink),
                 op::REPORTED_EXIT => calls.reported_exit(small, sink),
                 op::UNWOUND => calls.unwound(sink),
                 op::JUMP => calls.jump(subject, small, sink),
+                op::STUBS => Detours::change(pid, |detours| detours.first_stub = subject),
+                op::STUB => Detours::change(pid, |detours| _ = detours.stubs.insert(small.into(), subject)),
+                op::AREA => {
+                    let area = more.first().copied().zip(self.trampolines.get(&(small as usize)).cloned());
+                    Detours::change(pid, |detours| detours.areas.extend(area.map(|area| (subject, area))));
+                }
                 op::FAILED => {
                     let (file, why) = (stream.text(subject as u32), FAILURES.get(small as usize).unwrap_or(&""));
                     sink.gap(format!("functions of {file} are not traced: {why}"), 0, Some(time_ns));
@@ -173,6 +189,9 @@ impl Collector for Functions {
             // After dropped records, all that is known is that the calls lasted until the one before.
             calls.cut((notice != Notice::Skipped).then_some(time_ns), sink);
             self.too_deep += calls.lost;
+        }
+        if let Some((_, pid)) = sink.catalog().process_of(track).filter(|it| it.0 == track && !self.known.is_empty()) {
+            Detours::end(pid as i32, time_ns);
         }
         Ok(())
     }

@@ -4,11 +4,13 @@
 //! after their process has ended. [`Symbols`] names those.
 
 mod binary;
+mod detours;
 mod perf_map;
 mod space;
 mod symbols;
 mod unwind;
 
+pub use detours::{Detours, Step, Trampolines};
 pub use space::{AddressSpace, Place};
 pub use symbols::Symbols;
 pub use unwind::{Ending, Unwinder};

@@ -6,6 +6,7 @@ mod choosing;
 mod control_flow;
 mod patching;
 mod programs;
+mod with_others;
 
 use std::collections::BTreeMap;
 use std::path::Path;

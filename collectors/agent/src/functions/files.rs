@@ -12,7 +12,7 @@ use tracebus_abi::bytes;
 
 use super::memory::{self, ANY_ACCESS, CODE};
 use super::patch::{Loaded, Patched};
-use super::{hooks, jumps, reported, writer};
+use super::{hooks, jumps, reported, stubs, writer};
 use crate::config::{self, Config, FunctionScope};
 use crate::protocol::functions::{Failure, PATCH_BYTES, Subject, jump};
 use crate::sys;
@@ -25,7 +25,7 @@ struct File {
     still_loaded: AtomicBool,
     /// Its addresses in memory, if it has functions that report their calls. Only its own code looks further.
     reporting: [AtomicUsize; 2],
-    patched: UnsafeCell<Option<(usize, Patched)>>,
+    patched: UnsafeCell<Option<Patched>>,
 }
 
 // SAFETY: `patched` is written only while none of the file's code can run, and read only for that code.
@@ -69,6 +69,20 @@ pub fn start() {
         if config.function_scope == FunctionScope::Libraries && watch_loader().is_none() {
             writer::report(Failure::Loader, b"a program");
         }
+    }
+}
+
+/// A forked child has its parent's patches, and the recorder knows it as a new process.
+pub fn after_fork() {
+    if stubs::are_in_use() {
+        // SAFETY: no other thread exists.
+        let patched = used().iter().filter_map(|file| unsafe { (*file.patched.get()).as_ref() });
+        sys::with_signals_blocked(|| {
+            Thread::current().as_tool(|| {
+                stubs::announce();
+                patched.for_each(Patched::announce);
+            });
+        });
     }
 }
 
@@ -123,7 +137,7 @@ fn scan(config: &Config) {
             file.key.store(0, Relaxed);
             file.reporting[1].store(0, Release);
             // SAFETY: the file is gone.
-            unsafe { (*file.patched.get()).take().into_iter().for_each(|(_, patched)| patched.free()) };
+            unsafe { (*file.patched.get()).take().into_iter().for_each(|patched| patched.free()) };
         }
     });
 }
@@ -147,9 +161,10 @@ fn add(file: &Loaded, name: &[u8], config: &Config) {
     PLACES.fetch_max(place + 1, Release);
     match file.patch(subject, [&buffer[..length], separator, name], planner) {
         Ok(patched) => {
+            patched.announce();
             let reporters = patched.reporters;
             // SAFETY: the place was free, so `reporting` is empty and no one reads this.
-            unsafe { *known.patched.get() = Some((file.bias, patched)) };
+            unsafe { *known.patched.get() = Some(patched) };
             if let (Some(first), Some(last)) = (reporters.first(), reporters.last()) {
                 known.reporting[0].store(file.bias.wrapping_add(*first as usize), Release);
                 known.reporting[1].store(file.bias.wrapping_add(*last as usize) + 1, Release);
@@ -165,6 +180,6 @@ pub fn reporter_id(function: usize) -> Option<u32> {
     let holds =
         |file: &&File| function < file.reporting[1].load(Acquire) && function >= file.reporting[0].load(Acquire);
     // SAFETY: the caller is that file's code, so the file stays loaded.
-    let (bias, patched) = unsafe { (*used().iter().find(holds)?.patched.get()).as_ref()? };
-    Some(patched.first_id + patched.reporters.binary_search(&(function.wrapping_sub(*bias) as u64)).ok()? as u32)
+    let patched = unsafe { (*used().iter().find(holds)?.patched.get()).as_ref()? };
+    Some(patched.first_id + patched.reporters.binary_search(&(function.wrapping_sub(patched.bias) as u64)).ok()? as u32)
 }

@@ -15,7 +15,8 @@ mod writer;
 
 use std::cell::Cell;
 
-pub(crate) use files::start;
+pub(crate) use files::{after_fork, start};
+pub(crate) use stubs::original;
 pub(crate) use writer::flush_at_end;
 
 use crate::protocol::functions::MAX_AGENT_DEPTH;

@@ -7,6 +7,8 @@ use libc::Elf64_Phdr;
 use super::memory::{self, ANY_ACCESS, Answer, CODE};
 use super::{hooks, stubs, writer};
 use crate::protocol::functions::{AreaHeader, Failure, MAGIC, PATCH_BYTES, PlanHead, Subject, jump, op, trampoline};
+use crate::protocol::{Head, channel};
+use crate::transport::Thread;
 
 /// A file that the loader has mapped.
 pub struct Loaded<'a> {
@@ -15,15 +17,26 @@ pub struct Loaded<'a> {
 }
 
 /// What patching a file leaves behind.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Patched {
     /// The plan and the area.
     mappings: [Range<usize>; 2],
+    /// Where the area is, and the id of its first trampoline.
+    area: Option<(usize, u32)>,
+    pub bias: usize,
     pub first_id: u32,
     pub reporters: &'static [u64],
 }
 
 impl Patched {
+    /// Tells the recorder where the trampolines are, since samples land in them.
+    pub fn announce(&self) {
+        if let Some((area, first_id)) = self.area {
+            let head = Head { channel: channel::FUNCTIONS, op: op::AREA, small: first_id };
+            Thread::current().write(head, &[area as u64, writer::ticks(), self.bias as u64], 0);
+        }
+    }
+
     /// # Safety
     /// The file must have been unloaded.
     pub unsafe fn free(self) {
@@ -84,7 +97,6 @@ impl Loaded<'_> {
         }
         relocate(code, distances, self.bias.wrapping_add(head.area as usize).wrapping_sub(area) as i64)?;
         let first_id = (head.first_id + head.reporters) as u32;
-        writer::write_now(op::AREA, first_id, area as u64);
         // SAFETY: the area starts with a header, and keeps the access that its code needs.
         unsafe {
             let pages = area..area + code_bytes.max(size_of::<AreaHeader>());
@@ -96,7 +108,13 @@ impl Loaded<'_> {
         if !sites.is_empty() {
             self.write_jumps(sites, area)?;
         }
-        Ok(Patched { mappings, first_id: head.first_id as u32, reporters })
+        Ok(Patched {
+            mappings,
+            area: Some((area, first_id)),
+            bias: self.bias,
+            first_id: head.first_id as u32,
+            reporters,
+        })
     }
 
     fn starts_with(&self, address: u64, bytes: u64) -> bool {

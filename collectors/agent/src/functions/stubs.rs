@@ -92,9 +92,27 @@ pub fn prepare() -> Result<(), Failure> {
             SKEW.store(0, Relaxed);
         }
         BUCKETS.store(sys::allocate(false).ok_or(Failure::NoRoom)?, Release);
-        writer::write_now(op::STUBS, 0, address(0) as u64);
+        announce();
     }
     Ok(())
+}
+
+/// Tells the recorder of the stubs so far, since samples have them in place of return addresses.
+pub fn announce() {
+    writer::write_now(op::STUBS, 0, address(0) as u64);
+    for number in 1..NEXT.load(Relaxed).min(stub::COUNT) {
+        writer::write_now(op::STUB, number as u32, original(address(number) as u64));
+    }
+}
+
+/// The return address that a word stands for; the word itself if it points into no stub.
+#[inline(always)]
+pub fn original(word: u64) -> u64 {
+    match (word as usize).wrapping_sub(address(0)) / stub::BYTES {
+        // SAFETY: the stubs are always readable.
+        number @ ..stub::COUNT => unsafe { ((address(number) + stub::ORIGINAL) as *const u64).read_volatile() },
+        _ => word,
+    }
 }
 
 /// For `tracebus_slowly`: the address of a new stub for the return address in this place; 0 if all are taken.

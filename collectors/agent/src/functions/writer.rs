@@ -20,11 +20,14 @@ pub extern "C" fn write(subject: u64, head: u64) {
     write_now((head >> 8) as u8, (head >> 32) as u32, subject);
 }
 
+pub fn ticks() -> u64 {
+    config::get().map_or(0, |config| config.clock.ticks())
+}
+
 /// The caller has blocked signals, or runs before any function is patched.
 pub fn write_now(op: u8, small: u32, subject: u64) {
-    let Some(config) = config::get() else { return };
     let (thread, head) = (Thread::current(), Head { channel: channel::FUNCTIONS, op, small });
-    let body = [subject, config.clock.ticks()];
+    let body = [subject, ticks()];
     sys::keeping_errno(|| {
         if !thread.busy.get() {
             flush(thread);

@@ -12,7 +12,7 @@ use super::{libraries, locks, threads};
 use crate::protocol::{News, variables};
 use crate::sys::{self, next_functions};
 use crate::transport::{Link, Thread, announce};
-use crate::{config, gpu, plugins, window};
+use crate::{config, functions, gpu, plugins, window};
 
 type Text = *const c_char;
 type List = *const Text;
@@ -46,8 +46,7 @@ pub extern "C" fn start() {
             threads::record_start(Thread::current(), true);
             // SAFETY: the handler lives as long as the process.
             unsafe { libc::pthread_atfork(None, None, Some(after_fork_in_child)) };
-            #[cfg(target_arch = "x86_64")]
-            crate::functions::start();
+            functions::start();
             plugins::start_all();
         }
     });
@@ -63,14 +62,14 @@ extern "C" fn after_fork_in_child() {
     libraries::allow_search(false);
     threads::record_start(Thread::current(), true);
     window::after_fork();
+    functions::after_fork();
 }
 
 /// The library's destructor, and the last thing before `_exit`.
 pub extern "C" fn finish() {
     if let Some(link) = Link::owned() {
         sys::keeping_errno(gpu::drain);
-        #[cfg(target_arch = "x86_64")]
-        crate::functions::flush_at_end(Thread::current());
+        functions::flush_at_end(Thread::current());
         threads::record_own_name(Thread::current());
         link.region.header().exiting.store(1, Relaxed);
     }

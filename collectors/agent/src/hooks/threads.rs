@@ -113,7 +113,6 @@ fn create(
     caller: usize,
     real: impl Fn(Routine, *mut c_void) -> c_int,
 ) -> c_int {
-    #[cfg(target_arch = "x86_64")]
     crate::functions::start();
     let library = libraries::file_of(routine as usize);
     crate::gpu::opencl::notice_thread_of(library);

@@ -79,7 +79,7 @@ impl PlanHead {
     }
 }
 
-/// Every record has the body `[subject, ticks]`. A call's subject is the place of its return address.
+/// Every body starts with `[subject, ticks]`. A call's subject is the place of its return address.
 pub mod op {
     /// The head has the function's id.
     pub const ENTER: u8 = 0;
@@ -97,7 +97,8 @@ pub mod op {
     pub const STUB: u8 = 7;
     /// The subject is the address of stub 0.
     pub const STUBS: u8 = 8;
-    /// The subject is the address of an area, and the head has its first id.
+    /// The subject is the address of an area, and the head has its first id. A third word says how far its file
+    /// lies from the addresses that it gives itself.
     pub const AREA: u8 = 9;
     /// The subject is the dictionary entry of a file's path, and the head has a [`Failure`](super::Failure).
     pub const FAILED: u8 = 10;

@@ -9,7 +9,7 @@ use std::sync::atomic::compiler_fence;
 
 use super::Link;
 use crate::protocol::{CHUNK_BYTES, CHUNK_WORDS, Descriptor, Head, chunk_flag, chunk_state};
-use crate::{hooks, markers, stack, sys};
+use crate::{functions, hooks, markers, stack, sys};
 
 /// Per-thread state. It starts as all zeros, and has no destructor: locks are still taken after those ran.
 pub struct Thread {
@@ -33,8 +33,7 @@ pub struct Thread {
     pub locks: hooks::locks::ThreadState,
     pub stack: stack::Bounds,
     pub markers: markers::ThreadState,
-    #[cfg(target_arch = "x86_64")]
-    pub functions: crate::functions::ThreadState,
+    pub functions: functions::ThreadState,
 }
 
 /// glibc runs thread-key destructors at most this often. Ours asks to be run again until the last round.
@@ -230,8 +229,7 @@ impl Thread {
             return self.watch_for_exit();
         }
         self.locks.stop_waiting();
-        #[cfg(target_arch = "x86_64")]
-        crate::functions::flush_at_end(self);
+        functions::flush_at_end(self);
         hooks::threads::record_own_name(self);
         self.exit_rounds.set(EXIT_ROUNDS);
         self.busy.set(true);

@@ -27,6 +27,9 @@ impl std::fmt::Display for Refusal {
     }
 }
 
+/// Compilers list the first bytes of functions here for tools. No code jumps there.
+const SITE_LISTS: [&str; 2] = ["__patchable_function_entries", "__mcount_loc"];
+
 pub fn open(path: &Path) -> Result<ReadCache<File>> {
     ensure!(std::fs::metadata(path)?.is_file(), "it is not a file");
     Ok(ReadCache::new(File::open(path)?))
@@ -126,7 +129,8 @@ impl<'a> Binary<'a> {
             let header = section.elf_section_header();
             let is_code = header.sh_flags(LittleEndian).contains(elf::SHF_EXECINSTR);
             // GPU code can be most of a file, and holds no address of ours.
-            if header.sh_type(LittleEndian) == elf::SHT_PROGBITS && !section.name()?.contains("fatbin") {
+            let ignored = section.name().is_ok_and(|name| name.contains("fatbin") || SITE_LISTS.contains(&name));
+            if header.sh_type(LittleEndian) == elf::SHT_PROGBITS && !ignored {
                 let list = if is_code { &mut self.code } else { &mut self.data };
                 list.push(Section { address: section.address(), bytes: section.data()? });
             }
@@ -146,7 +150,7 @@ impl<'a> Binary<'a> {
                 target = target.wrapping_add(symbol.address());
                 self.imports.extend(symbol.name().ok().filter(|_| symbol.is_undefined()).map(|name| (place, name)));
             }
-            self.pointers.push(target);
+            self.pointers.extend(Section::rest_at(&self.data, place).map(|_| target));
         }
         for header in elf.elf_section_table().iter() {
             let packed = header.relr(LittleEndian, elf.data())?.into_iter().flatten();

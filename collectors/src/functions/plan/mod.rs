@@ -14,10 +14,9 @@ use serde::{Deserialize, Serialize};
 use tracebus_agent::protocol::functions::{MAGIC, PATCH_BYTES, PlanHead, SLOT_BYTES};
 use tracebus_plugin_api::Result;
 
-pub use trampoline::Step;
-
 use super::choice::Choice;
 use crate::demangle::readable;
+use crate::stacks::{Step, Trampolines};
 use binary::{Binary, Elf, Section, Symbol};
 use frames::Frames;
 use safety::{Checker, IMMOVABLE, Reason};
@@ -112,6 +111,11 @@ impl Plan {
     /// The functions that report their calls, and those that have a trampoline.
     pub fn split(&self) -> (&[Function], &[Function]) {
         self.functions.split_at(self.functions.partition_point(|function| function.steps.is_empty()))
+    }
+
+    pub fn trampolines(&self) -> Trampolines {
+        let functions = self.split().1.iter().map(|function| (function.address, function.steps.clone())).collect();
+        Trampolines { functions, in_file: self.is_applied() }
     }
 
     /// As the agent reads it.

@@ -3,37 +3,15 @@
 use std::mem::offset_of;
 
 use iced_x86::{FlowControl, Instruction, Register};
-use serde::{Deserialize, Serialize};
 use tracebus_agent::protocol::functions::{AreaHeader, BODY, SLOT_BYTES, trampoline};
 
 use super::binary::Section;
+use crate::stacks::Step;
 
 const PUSH_RAX: u8 = 0x50;
 const LEA_RAX: [u8; 3] = [0x48, 0x8d, 0x05];
 const JUMP: u8 = 0xe9;
 const TRAP: u8 = 0xcc;
-
-/// From this offset of a trampoline on, a thread is as if at `function + resume`, with `pushed` more bytes on its
-/// stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "[u8; 3]", into = "[u8; 3]")]
-pub struct Step {
-    pub offset: u8,
-    pub resume: u8,
-    pub pushed: u8,
-}
-
-impl From<[u8; 3]> for Step {
-    fn from([offset, resume, pushed]: [u8; 3]) -> Self {
-        Step { offset, resume, pushed }
-    }
-}
-
-impl From<Step> for [u8; 3] {
-    fn from(step: Step) -> Self {
-        [step.offset, step.resume, step.pushed]
-    }
-}
 
 #[derive(Default)]
 pub struct Trampoline {

@@ -347,7 +347,7 @@ fn plain(function: Function, object: usize, caller: usize, real: impl FnOnce() -
 /// Notes where a lock was made, if `result` says that it was.
 fn made(lock: usize, caller: usize, result: c_int) -> c_int {
     if result == 0 {
-        origins::register(lock, caller);
+        origins::register(lock, crate::functions::original(caller as u64) as usize);
     }
     result
 }
