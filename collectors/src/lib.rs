@@ -4,9 +4,9 @@
 mod amd;
 mod counters;
 pub mod cpu_sampling;
+pub mod functions;
 pub mod gpu;
 mod gpu_counters;
-pub mod functions;
 mod gpu_dispatch;
 mod gpu_telemetry;
 mod locks;
