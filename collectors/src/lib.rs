@@ -2,6 +2,7 @@
 //! `agent/`.
 
 mod amd;
+mod armnn;
 mod counters;
 pub mod cpu_sampling;
 pub mod functions;
@@ -16,6 +17,7 @@ mod pc_sampling;
 pub mod perf;
 #[allow(unsafe_code)]
 mod perf_ring;
+mod procfs;
 mod sources;
 mod stacks;
 mod thread_trace;

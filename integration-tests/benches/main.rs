@@ -1,5 +1,7 @@
 //! tracebus beside its peers, in one run. `cargo bench -- NAME...` runs the groups named.
 
+mod armnn;
+mod counters;
 mod exports;
 mod functions;
 mod imports;
@@ -26,6 +28,8 @@ const GROUPS: &[(&str, Group)] = &[
     ("csv", exports::csv),
     ("json", imports::json),
     ("sources", imports::sources),
+    ("armnn", armnn::run),
+    ("counters", counters::cost),
     ("att", thread_trace::speed),
     ("att-memory", thread_trace::memory),
     ("memory", recording::memory),

@@ -52,6 +52,10 @@ pub fn workload(name: &str) -> String {
     compile(name, name, flags).to_str().unwrap().to_owned()
 }
 
+pub fn armnn_workload() -> String {
+    compile("armnn.cpp", "armnn", &["-larmnn"]).to_str().unwrap().to_owned()
+}
+
 /// Writes a capture of whatever `produce` emits.
 pub fn write_capture(path: &Path, produce: impl FnOnce(&mut Sink)) {
     let mut bus = Bus::default();

@@ -12,6 +12,8 @@ mod harness;
 mod support;
 
 mod call_trees;
+mod armnn;
+mod armnn_files;
 mod capture;
 mod chrome_json;
 mod command_line;

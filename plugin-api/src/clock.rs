@@ -46,6 +46,15 @@ impl ClockMap {
         ClockMap { segments: Vec::new(), last: (ticks, time_ns), recent: Cell::new(unit) }
     }
 
+    /// Both clocks at one moment: the tightest of a few tries, since any one may be interrupted.
+    pub fn reading(ticks: impl Fn() -> u64, now_ns: impl Fn() -> i64) -> (u64, i64) {
+        let attempt = || {
+            let (before, time_ns, after) = (ticks(), now_ns(), ticks());
+            (after.abs_diff(before), (before.midpoint(after), time_ns))
+        };
+        attempt().min(attempt()).min(attempt()).1
+    }
+
     /// Adds a reading of both clocks. One that is not later than the last is ignored.
     pub fn add(&mut self, ticks: u64, time_ns: i64) {
         if ticks <= self.last.0 || time_ns < self.last.1 {

@@ -1,5 +1,6 @@
 //! Kinds that several plugins share. Readers find their fields by name, since stored captures may have fewer.
 
+pub mod armnn;
 mod in_kernel;
 
 use crate::{Batch, Catalog, FlowId, Kind, NameId, Shape, StackId, Type, Value};

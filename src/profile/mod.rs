@@ -24,8 +24,9 @@ use crate::text::suggest;
 use layers::Layers;
 
 /// The files of `configs/`. The first line of each says what it is for.
-pub const BUILT_IN: [(&str, &str); 7] = [
+pub const BUILT_IN: [(&str, &str); 8] = [
     ("default", include_str!("../../configs/default.toml")),
+    ("armnn", include_str!("../../configs/armnn.toml")),
     ("cpu", include_str!("../../configs/cpu.toml")),
     ("gpu", include_str!("../../configs/gpu.toml")),
     ("locks", include_str!("../../configs/locks.toml")),

@@ -35,12 +35,7 @@ impl Timebase {
     }
 }
 
-/// Both clocks at one moment: the tightest of a few tries, since any one may be interrupted.
 fn reading(source: Clock) -> (u64, i64) {
-    let attempt = || {
-        let (before, time_ns, after) = (source.ticks(), now_ns(), source.ticks());
-        let ticks = if source == Clock::Boottime { time_ns as u64 } else { before.midpoint(after) };
-        (after.abs_diff(before), (ticks, time_ns))
-    };
-    attempt().min(attempt()).min(attempt()).1
+    let (ticks, time_ns) = ClockMap::reading(|| source.ticks(), now_ns);
+    (if source == Clock::Boottime { time_ns as u64 } else { ticks }, time_ns)
 }

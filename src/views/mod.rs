@@ -1,6 +1,8 @@
 //! The views of `tracebus report`. Each is a module that reads the bus and ends with an answer.
 
 mod locks;
+mod layers;
+mod model;
 mod samples;
 mod stalls;
 mod table;
@@ -24,6 +26,10 @@ pub enum ViewName {
     Tree,
     /// The same by name alone, over all threads
     Flat,
+    /// The layers of each Arm NN network, by time
+    Layers,
+    /// Arm NN's entities, with their links and events
+    Model,
     /// The hottest functions, by CPU samples
     Samples,
     /// The hottest GPU kernels, source lines and instructions, and why they wait
@@ -50,6 +56,8 @@ impl ViewOptions {
         match self.view {
             ViewName::Locks => Box::<locks::Locks>::default(),
             ViewName::Tree | ViewName::Flat => Box::new(tree::Tree::new(self.view == ViewName::Flat)),
+            ViewName::Layers => Box::<layers::Layers>::default(),
+            ViewName::Model => Box::<model::Model>::default(),
             ViewName::Samples => Box::<samples::Samples>::default(),
             ViewName::Stalls => Box::<stalls::Stalls>::default(),
             ViewName::Waves => Box::<waves::Waves>::default(),

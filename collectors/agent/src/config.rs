@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::clock::Clock;
 use crate::protocol::functions::MAX_AGENT_DEPTH;
 use crate::protocol::gate::Gate;
-use crate::protocol::variables;
+use crate::protocol::{armnn, variables};
 use crate::sys;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,6 +62,8 @@ pub struct Config {
     pub function_scope: FunctionScope,
     /// 0 for no limit.
     pub function_depth: usize,
+    pub armnn_socket: Option<&'static [u8]>,
+    pub armnn_force: bool,
     pub gate: &'static Gate,
     pub trigger: Trigger,
     pub range: Option<&'static [u8]>,
@@ -126,6 +128,8 @@ fn read() -> Option<Config> {
         },
         // A program may write its title over the original.
         range: sys::variable(variables::RANGE).and_then(|name| sys::lasting_copy(name.to_bytes())),
+        armnn_socket: sys::variable(armnn::SOCKET).and_then(|name| sys::lasting_copy(name.to_bytes())),
+        armnn_force: text(armnn::FORCE).is_some(),
         gate: Gate::map(sys::variable(variables::GATE)?)?,
     })
 }

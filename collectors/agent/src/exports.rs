@@ -72,6 +72,16 @@ macro_rules! export_agent {
         $crate::export!(popen => process::popen);
         $crate::export!(_exit => process::_exit);
         $crate::export!(_Exit => process::_exit);
+        $crate::export!(connect => $crate::hooks::armnn::connect);
+        $crate::export!(
+            _ZN5armnn8IRuntime9CreateRawERKNS0_15CreationOptionsE => $crate::hooks::armnn::create_runtime,
+            caller in "rsi" or "x1"
+        );
+        #[cfg(target_arch = "x86_64")]
+        $crate::export!(
+            _ZN5armnn9profiling13BufferManager7ReserveEjRj => $crate::hooks::armnn::reserve_buffer,
+            caller in "r8" or "x3"
+        );
         $crate::export!(InitializeInjection => cuda::initialize);
         $crate::export!(cuptiSubscribe => cuda::subscribe, caller in "rcx" or "x3");
         $crate::export!(cuptiActivityRegisterCallbacks => cuda::register_callbacks, caller in "rdx" or "x2");

@@ -2,7 +2,6 @@
 
 mod events;
 mod processes;
-mod procfs;
 mod series;
 mod system;
 mod threads;

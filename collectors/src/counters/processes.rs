@@ -8,7 +8,8 @@ use nix::unistd::Pid;
 use tracebus_plugin_api::Sink;
 
 use super::series::{CPU, FAULTS, IO, MEMORY, Quantity, Series};
-use super::{Reader, Scope, now_ns, procfs};
+use super::{Reader, Scope, now_ns};
+use crate::procfs;
 
 const RATES: [(Quantity, &str); 7] = [
     (CPU, "process.cpu"),

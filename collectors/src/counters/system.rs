@@ -3,7 +3,8 @@
 use tracebus_plugin_api::Sink;
 
 use super::series::{CPU, NETWORK, Quantity, Series};
-use super::{Group, now_ns, procfs};
+use super::{Group, now_ns};
+use crate::procfs;
 
 const RATES: [(Quantity, &str); 4] = [
     (CPU, "system.cpu"),

@@ -4,7 +4,8 @@ use foldhash::{HashMap, HashSet};
 use tracebus_plugin_api::{Sink, TrackId};
 
 use super::series::{CPU, FAULTS, IO, Quantity, SWITCHES, Series};
-use super::{Reader, Scope, now_ns, procfs};
+use super::{Reader, Scope, now_ns};
+use crate::procfs;
 
 /// With the floor of each: every thread faults and switches a little.
 const RATES: [(Quantity, &str, f64); 9] = [

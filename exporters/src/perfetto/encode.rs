@@ -97,6 +97,9 @@ impl Encoder {
 
     pub fn encode(&mut self, catalog: &Catalog, batch: &Batch, sorter: &mut Sorter) {
         let kind = catalog.kind(batch.kind);
+        if tracebus_plugin_api::kinds::armnn::is_model(kind) {
+            return;
+        }
         self.uses.resize_with(catalog.tracks().len(), Uses::default);
         let field_iids: Vec<u64> =
             kind.fields.iter().map(|field| field_iid(self.field_names.insert_full(field.name.clone()).0)).collect();

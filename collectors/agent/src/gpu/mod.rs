@@ -2,7 +2,7 @@
 
 pub mod cuda;
 mod flusher;
-mod library;
+pub(crate) mod library;
 pub mod opencl;
 pub mod probe;
 mod request;

@@ -15,6 +15,7 @@ pub mod channel {
     pub const GPU: u8 = 2;
     pub const MARKERS: u8 = 3;
     pub const CONTROL: u8 = 4;
+    pub const ARMNN: u8 = 9;
     pub const GPU_COUNTERS: u8 = 10;
     pub const PC_SAMPLING: u8 = 11;
     pub const THREAD_TRACE: u8 = 12;

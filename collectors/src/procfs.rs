@@ -1,4 +1,4 @@
-//! The files of /proc that counters come from. `folder` is that of a process or a thread, which may be gone.
+//! The files of /proc that collectors read. `folder` is that of a process or a thread, which may be gone.
 
 use std::fs::File;
 use std::io::Read;
@@ -33,6 +33,7 @@ fn numbers(words: &str) -> Vec<u64> {
 }
 
 pub struct Stat {
+    pub parent_pid: i32,
     /// Rounded down to a clock tick.
     pub start_ns: i64,
     /// Minor, then major.
@@ -46,6 +47,7 @@ pub fn stat(folder: &str) -> Option<Stat> {
     let fields = numbers(read(&format!("{folder}/stat"))?.rsplit_once(") ")?.1);
     let field = |number: usize| fields.get(number - 3).copied();
     Some(Stat {
+        parent_pid: field(4)? as i32,
         start_ns: (field(22)? * *TICK_NS) as i64,
         faults: [field(10)?, field(12)?],
         threads: field(20)?,
