@@ -134,7 +134,10 @@ fn list_shows_exactly_the_built_in_plugins_with_their_settings() {
         ]
     );
     assert_eq!(names("exporters"), ["csv", "folded", "perfetto", "sqlite"]);
-    assert_eq!(names("profiles"), ["default", "armnn", "cpu", "gpu", "locks", "gpu-counters", "pc-sampling", "thread-trace"]);
+    assert_eq!(
+        names("profiles"),
+        ["default", "armnn", "cpu", "gpu", "locks", "gpu-counters", "pc-sampling", "thread-trace"]
+    );
     assert!(scratch.run("list", &[]).stdout.contains("mode = \"contended\"  [contended, all]"));
 }
 

@@ -11,9 +11,9 @@ mod harness;
 #[path = "../support/mod.rs"]
 mod support;
 
-mod call_trees;
 mod armnn;
 mod armnn_files;
+mod call_trees;
 mod capture;
 mod chrome_json;
 mod command_line;

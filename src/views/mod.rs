@@ -1,7 +1,7 @@
 //! The views of `tracebus report`. Each is a module that reads the bus and ends with an answer.
 
-mod locks;
 mod layers;
+mod locks;
 mod model;
 mod samples;
 mod stalls;

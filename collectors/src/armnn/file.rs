@@ -8,6 +8,7 @@ use tracebus_plugin_api::{Input, Plugin, Result, Role, Sink, Source, Track, Trac
 
 use super::packets::{MAGIC, Metadata};
 use super::stream::{Decoder, Origin};
+use super::wire::Fault;
 
 settings! {
     /// Arm NN's file-only captures, and streams saved from its profiling socket.
@@ -30,7 +31,7 @@ impl Source for Settings {
     fn read(&self, input: &dyn Input, sink: &mut Sink) -> Result<()> {
         let mut origin = File { parent: input.add_host(sink), threads: HashMap::default() };
         let (mut reader, mut decoder) = (BufReader::with_capacity(BLOCK_BYTES, input.open()?), Decoder::default());
-        let damaged = |fault: Box<super::wire::Fault>| {
+        let damaged = |fault: Box<Fault>| {
             anyhow!("{fault}; record it again, or convert what precedes the damage: head -c {}", fault.offset)
         };
         let name = input.path().display().to_string();

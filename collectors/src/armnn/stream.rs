@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use tracebus_plugin_api::kinds::armnn::PACKETS;
-use tracebus_plugin_api::{Event, Role, Shape, Sink, Track, TrackId, Value};
+use tracebus_plugin_api::{Event, Role, Shape, Sink, Track, TrackId};
 
 use super::counters::Counters;
 use super::packets::{self, Message, Metadata, USUAL_BODY_BYTES};
-use super::rows::{Rows, numbers};
+use super::rows::{Rows, number, numbers};
 use super::timeline::{Moment, Timeline};
 use super::wire::{Cursor, Decoded, Fault};
 
@@ -119,13 +119,13 @@ impl Decoder {
         let kind = sink.kind(numbers(PACKETS, Shape::Row, &["count"]));
         for (header, count) in self.packets {
             let event = Event::untimed(runtime.track, sink.name(&format!("{header:#010x}")));
-            sink.emit(kind, event, &[Value::Uint(count)]);
+            sink.emit(kind, event, &[number(count)]);
         }
-        if !is_cut && runtime.timeline.is_in_inference() {
+        let remains = runtime.timeline.finish(end_ns.unwrap_or(runtime.last_ns).max(runtime.last_ns), sink);
+        if !is_cut && remains.is_in_inference {
             sink.gap(format!("{name} lacks the end of an inference"), 0, end_ns);
         }
-        let strays = runtime.timeline.finish(end_ns.unwrap_or(runtime.last_ns).max(runtime.last_ns), sink);
-        if let strays @ 1.. = strays + runtime.counters.unknown_values {
+        if let strays @ 1.. = remains.strays + runtime.counters.unknown_values {
             sink.gap(format!("{name} has lost packets: {strays} messages refer to what it does not hold"), 0, end_ns);
         }
         last_packet

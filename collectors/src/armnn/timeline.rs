@@ -15,7 +15,7 @@ use tracebus_plugin_api::kinds::armnn::{CONNECTION, INFERENCE, LAYER, NETWORK, W
 use tracebus_plugin_api::{Event, KindId, NameId, Shape, Sink, TrackId, Type, Value};
 
 use super::packets::{Link, Relation};
-use super::rows::numbers;
+use super::rows::{number, numbers};
 
 /// Past this, links that wait for what they name are only counted.
 const MAX_WAITING_LINKS: usize = 1 << 18;
@@ -89,6 +89,12 @@ struct Family {
     place: u32,
     last_child: Option<u64>,
     has_run: bool,
+}
+
+pub struct Remains {
+    pub is_in_inference: bool,
+    /// Links and events that had no place in the model.
+    pub strays: u64,
 }
 
 pub struct Timeline {
@@ -170,7 +176,7 @@ impl Timeline {
             (_, Word::ExecutionOf) => self.entities.get_mut(&tail)?.source = Some(head),
             (_, Word::Connection) if self.connections.insert((head, tail)) => {
                 let event = Event::untimed(self.track, sink.name("connection"));
-                sink.emit(self.kinds[4], event, &[head, tail].map(Value::Uint));
+                sink.emit(self.kinds[4], event, &[head, tail].map(number));
             }
             _ => {}
         }
@@ -181,7 +187,7 @@ impl Timeline {
         let (parent, child) = (*self.entities.get(&head)?, self.entities.get_mut(&tail)?);
         if child.parent.is_none() && child.ty == Word::Layer {
             let event = Event::untimed(self.track, child.name.unwrap_or_else(|| sink.name("")));
-            sink.emit(self.kinds[3], event, &[tail, head].map(Value::Uint));
+            sink.emit(self.kinds[3], event, &[tail, head].map(number));
         }
         child.parent.get_or_insert(head);
         if parent.ty != Word::Layer {
@@ -213,17 +219,17 @@ impl Timeline {
             return;
         };
         let span = |track, name| Event::span(track, name, time_ns, end_ns).unfinished(unfinished);
-        let number = |guid: Option<u64>| guid.map_or(Value::Absent, Value::Uint);
+        let optional = |guid: Option<u64>| guid.map_or(Value::Absent, number);
         let text = |name: Option<NameId>| name.map_or(Value::Absent, Value::Name);
         let source = entity.source.and_then(|source| self.entities.get_mut(&source));
         match entity.ty {
             Word::Network => {
                 let event = span(self.track, sink.name(&format!("network {guid}")));
-                sink.emit(self.kinds[0], event, &[Value::Uint(guid), text(entity.process_id)]);
+                sink.emit(self.kinds[0], event, &[number(guid), text(entity.process_id)]);
             }
             Word::Inference => {
                 source.into_iter().for_each(|network| network.start = network.start.or(entity.start));
-                sink.emit(self.kinds[1], span(thread, self.inference), &[Some(guid), entity.source].map(number));
+                sink.emit(self.kinds[1], span(thread, self.inference), &[Some(guid), entity.source].map(optional));
             }
             Word::Execution => {
                 let (layer, backend) = source.map_or((None, None), |workload| {
@@ -232,30 +238,26 @@ impl Timeline {
                 });
                 let known = layer.and_then(|layer| self.entities.get(&layer));
                 let name = known.and_then(|layer| layer.name).unwrap_or_else(|| sink.name("<unknown layer>"));
-                let network = number(known.and_then(|layer| layer.parent));
-                let values = [Value::Uint(guid), network, number(entity.parent), number(layer), text(backend)];
+                let network = optional(known.and_then(|layer| layer.parent));
+                let values = [number(guid), network, optional(entity.parent), optional(layer), text(backend)];
                 sink.emit(self.kinds[2], span(thread, name), &values);
             }
             _ => {}
         }
     }
 
-    /// Closes what is still open, and returns how many links and events had no place in the model.
-    pub fn finish(mut self, end_ns: i64, sink: &mut Sink) -> u64 {
+    /// Closes what is still open, and says what was amiss.
+    pub fn finish(mut self, end_ns: i64, sink: &mut Sink) -> Remains {
         for link in std::mem::take(&mut self.waiting) {
             self.unresolved += u64::from(self.follow(link, sink).is_none());
         }
+        let is_in_inference = self.entities.values().any(|entity| entity.ty == Word::Inference);
         for ty in [Word::Execution, Word::Inference, Word::Network] {
             let open = self.entities.iter().filter(|(_, entity)| entity.ty == ty && entity.start.is_some());
             let mut open: Vec<u64> = open.map(|(&guid, _)| guid).collect();
             open.sort_unstable();
             open.into_iter().for_each(|guid| self.close(guid, end_ns, true, sink));
         }
-        self.unresolved + self.events.len() as u64
-    }
-
-    /// Whether an inference has begun and not ended.
-    pub fn is_in_inference(&self) -> bool {
-        self.entities.values().any(|entity| entity.ty == Word::Inference)
+        Remains { is_in_inference, strays: self.unresolved + self.events.len() as u64 }
     }
 }

@@ -1,7 +1,7 @@
 //! What the agent and the recorder agree on. Both come from one build, so nothing here is versioned.
 
-pub mod functions;
 pub mod armnn;
+pub mod functions;
 pub mod gate;
 pub mod gpu;
 pub mod in_kernel;
