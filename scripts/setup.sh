@@ -2,7 +2,8 @@
 # Installs what the tests and benchmarks need on Debian or Ubuntu, and prints the folder of the Python tools.
 set -eu
 missing=
-for package in clpeak g++ git libarmnn-cpuref-backend22 libarmnn-dev libc++1 libjemalloc2 libtcmalloc-minimal4 libunwind8 ocl-icd-opencl-dev pocl-opencl-icd python3-dbg python3-pip python3-venv redis-server sqlite3 uftrace xz-utils; do
+for package in clpeak g++ git libarmnn-cpuref-backend22 libarmnn-dev libc++1 libjemalloc2 libtcmalloc-minimal4 libunwind8 ocl-icd-opencl-dev pocl-opencl-icd python3-dbg python3-pip python3-venv redis-server sqlite3 uftrace xz-utils \
+    chromium default-jre-headless libopenmpi-dev openmpi-bin pkg-config; do
     dpkg-query --show --showformat='${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing="$missing $package"
 done
 if [ -n "$missing" ]; then

@@ -6,8 +6,10 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use regex_lite::Regex;
+use tracebus_analysis::{COLLECTIVE_MARKER, Markers, STEP_MARKER};
 
-use crate::commands::{self, convert::Selection, record::OWN_FAILURE};
+use crate::commands::{self, convert::Selection, diff::DiffOptions, record::OWN_FAILURE, view::ServeOptions};
 use crate::recorder::control::{self, Order};
 use crate::views::ViewOptions;
 use crate::{output, sys, text};
@@ -39,6 +41,9 @@ enum Command {
         options: Options,
         #[command(flatten)]
         selection: Selection,
+        /// Split the exports by time into folders part-1, part-2 and so on, of about this many events each
+        #[arg(long, value_name = "EVENTS", value_parser = clap::value_parser!(u64).range(1..))]
+        split: Option<u64>,
     },
     /// Answer a question about a trace, in the terminal
     Report {
@@ -47,12 +52,27 @@ enum Command {
         inputs: Vec<PathBuf>,
         #[command(flatten)]
         view: ViewOptions,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-        /// Override one setting of a source, as sources.NAME.KEY=VALUE
-        #[arg(long = "set", value_name = "KEY=VALUE")]
-        settings: Vec<String>,
+        #[command(flatten)]
+        reading: Reading,
+    },
+    /// Compare two runs by kernel, range and lock
+    Diff {
+        #[command(flatten)]
+        diff: DiffOptions,
+        #[command(flatten)]
+        reading: Reading,
+    },
+    /// Open a trace in the Perfetto UI
+    View {
+        /// Files or folders in any format of `tracebus list sources`; several are merged
+        #[arg(required = true, value_name = "INPUT")]
+        inputs: Vec<PathBuf>,
+        #[command(flatten)]
+        serve: ServeOptions,
+        #[command(flatten)]
+        reading: Reading,
+        #[command(flatten)]
+        selection: Selection,
     },
     /// Show plugins with their settings, and the built-in profiles
     List {
@@ -106,6 +126,46 @@ pub struct Options {
     /// Fail if the trace is incomplete
     #[arg(long)]
     pub strict: bool,
+    #[command(flatten)]
+    pub markers: MarkerOptions,
+}
+
+/// What the commands share that write no output folder.
+#[derive(Args)]
+struct Reading {
+    /// A built-in profile or a TOML file
+    #[arg(long, default_value = "default", value_name = "NAME|FILE")]
+    profile: String,
+    /// Override one setting of the profile, such as sources.NAME.KEY=VALUE
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    settings: Vec<String>,
+    #[command(flatten)]
+    markers: MarkerOptions,
+}
+
+impl From<Reading> for Options {
+    fn from(Reading { profile, settings, markers }: Reading) -> Self {
+        Options { profile, settings, markers, ..Options::default() }
+    }
+}
+
+#[derive(Args, Default)]
+pub struct MarkerOptions {
+    /// The name of the ranges that are steps; a number may follow it, and a final * stands for any ending
+    /// [default: ProfilerStep]
+    #[arg(long, value_name = "NAME")]
+    pub step_marker: Option<String>,
+    /// A regular expression for the ranges that are collectives [default: those of MPI]
+    #[arg(long, value_name = "REGEX")]
+    pub collective_marker: Option<Regex>,
+}
+
+impl MarkerOptions {
+    pub fn get(&self) -> Markers {
+        let of_mpi = || Regex::new(COLLECTIVE_MARKER).expect("the pattern is valid");
+        let step = self.step_marker.as_deref().unwrap_or(STEP_MARKER).to_owned();
+        Markers { step, collective: self.collective_marker.clone().unwrap_or_else(of_mpi) }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -134,10 +194,13 @@ pub fn main() -> ExitCode {
     let inherited = sys::prepare_process();
     let status = match cli.command {
         Command::Record { options, command } => commands::record::run(&options, &command, inherited),
-        Command::Convert { inputs, options, selection } => commands::convert::run(&options, &selection, &inputs),
-        Command::Report { inputs, view, json, settings } => {
-            let options = Options { profile: "default".to_owned(), settings, ..Options::default() };
-            commands::report::run(&inputs, &options, &view, json)
+        Command::Convert { inputs, options, selection, split } => {
+            commands::convert::run(&options, &selection, split, &inputs)
+        }
+        Command::Report { inputs, view, reading } => commands::report::run(&inputs, &reading.into(), &view),
+        Command::Diff { diff, reading } => commands::diff::run(&diff, &reading.into()),
+        Command::View { inputs, serve, reading, selection } => {
+            commands::view::run(&inputs, reading.into(), &selection, &serve)
         }
         Command::List { topic, profile } => commands::list::run(topic, &profile),
         Command::Control { folder, order } => control::send(&output::control_link(&folder), order)

@@ -14,7 +14,9 @@ mod procfs;
 mod profile;
 mod recorder;
 mod registry;
+mod roster;
 mod sys;
+mod tallies;
 mod text;
 mod views;
 

@@ -2,12 +2,16 @@
 
 use std::io::Write;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
+use regex_lite::Regex;
 pub use tracebus_plugin_api::suggest;
 
 /// Profiles and rule files are a few kilobytes.
 const MAX_FILE_BYTES: u64 = 16 << 20;
+/// The names of some kernels run to kilobytes.
+const MAX_NAME_WIDTH: usize = 160;
 
 /// Reads a small file as editors save it: UTF-8, or what its byte-order mark says.
 pub fn read_file(path: &Path) -> Result<String> {
@@ -40,6 +44,24 @@ pub fn printable(text: &str) -> String {
 pub fn shortened(text: &str, width: usize) -> String {
     let text = printable(text);
     if text.chars().count() <= width { text } else { text.chars().take(width - 1).chain(['…']).collect() }
+}
+
+/// A kernel's name without what tells a reader least: its return type, namespaces, casts and parameters.
+pub fn readable(name: &str) -> String {
+    static CLUTTER: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(
+            r"^void |(?:\b[A-Za-z_]\w*|\(anonymous namespace\)|<unnamed>)::|\((?:unsigned )?(?:int|long|bool)\)\b",
+        )
+        .expect("the pattern is valid")
+    });
+    let (name, mut depth) = (CLUTTER.replace_all(name, ""), 0);
+    let parameters = name.find(|character| {
+        depth += i32::from(character == '<') - i32::from(character == '>');
+        character == '(' && depth == 0
+    });
+    // A name such as `Memcpy HtoD (Pageable -> Device)` has no parameters.
+    let end = parameters.filter(|&at| at > 0 && !name[..at].ends_with(' ')).unwrap_or(name.len());
+    shortened(&name[..end], MAX_NAME_WIDTH)
 }
 
 /// Writes a message to standard error. If that is closed, there is no one to tell.

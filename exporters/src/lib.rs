@@ -4,6 +4,7 @@
 
 mod csv;
 mod folded;
+mod parquet;
 mod perfetto;
 mod sqlite;
 mod unique;

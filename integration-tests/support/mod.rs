@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "the tests and the benchmarks each use a part")]
 
+pub mod job;
+
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -96,12 +98,20 @@ pub fn python() -> String {
     format!("{}/python", TOOLS.trim())
 }
 
-/// `workloads/nvtx.c`, built on NVIDIA's own header.
+/// The folder of those packages.
+pub fn python_packages() -> String {
+    let script = "import sysconfig; print(sysconfig.get_path('purelib'))";
+    output_of(Command::new(python()).args(["-c", script])).trim().to_owned()
+}
+
+/// A workload that is built on NVIDIA's own NVTX header.
+pub fn workload_with_nvtx(name: &str, flags: &[&str]) -> String {
+    let headers = format!("-I{}/nvidia/cu13/include", python_packages());
+    compile(name, name, &[&[&headers, "-ldl"], flags].concat()).to_str().unwrap().to_owned()
+}
+
 pub fn nvtx_workload() -> String {
-    let packages =
-        output_of(Command::new(python()).args(["-c", "import sysconfig; print(sysconfig.get_path('purelib'))"]));
-    let headers = format!("-I{}/nvidia/cu13/include", packages.trim());
-    compile("nvtx", "nvtx", &[&headers, "-ldl"]).to_str().unwrap().to_owned()
+    workload_with_nvtx("nvtx", &[])
 }
 
 pub fn samples() -> PathBuf {

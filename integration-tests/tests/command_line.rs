@@ -133,7 +133,7 @@ fn list_shows_exactly_the_built_in_plugins_with_their_settings() {
             "rocprofv3-json"
         ]
     );
-    assert_eq!(names("exporters"), ["csv", "folded", "perfetto", "sqlite"]);
+    assert_eq!(names("exporters"), ["csv", "folded", "parquet", "perfetto", "sqlite"]);
     assert_eq!(
         names("profiles"),
         ["default", "armnn", "cpu", "gpu", "locks", "gpu-counters", "pc-sampling", "thread-trace"]

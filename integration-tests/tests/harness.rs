@@ -51,6 +51,12 @@ impl Scratch {
         Run { status: output.status.code().or(output.status.signal().map(|it| -it)).unwrap(), stdout, stderr, folder }
     }
 
+    /// What a command prints with `--json`.
+    #[track_caller]
+    pub fn json(&self, words: &str, more: &[&str]) -> Json {
+        serde_json::from_str(&self.run(&format!("{words} --json"), more).expect(0).stdout).unwrap()
+    }
+
     pub fn record(&self, options: &str, program: &[&str]) -> Run {
         self.run(&format!("record -o out --force {options} --"), program)
     }
@@ -105,6 +111,12 @@ impl Run {
     #[track_caller]
     pub fn says(self, parts: &[&str]) -> Self {
         parts.iter().for_each(|part| assert!(self.stderr.contains(part), "no {part:?} in:\n{}", self.stderr));
+        self
+    }
+
+    #[track_caller]
+    pub fn prints(self, parts: &[&str]) -> Self {
+        parts.iter().for_each(|part| assert!(self.stdout.contains(part), "no {part:?} in:\n{}", self.stdout));
         self
     }
 

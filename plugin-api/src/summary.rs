@@ -56,6 +56,18 @@ impl Summary {
         self.gaps.push(gap);
     }
 
+    /// Adds the summary of another input.
+    pub fn absorb(&mut self, other: Summary) {
+        for (name, totals) in other.collectors {
+            let sum = self.collectors.entry(name).or_default();
+            *sum = Totals { events: sum.events + totals.events, dropped: sum.dropped.saturating_add(totals.dropped) };
+        }
+        other.kinds.into_iter().for_each(|(kind, events)| *self.kinds.entry(kind).or_default() += events);
+        other.gaps.into_iter().for_each(|gap| self.add_gap(gap));
+        let new: Vec<_> = other.notes.into_iter().filter(|note| !self.notes.contains(note)).collect();
+        self.notes.extend(new);
+    }
+
     pub fn events(&self) -> u64 {
         self.collectors.values().map(|totals| totals.events).sum()
     }

@@ -59,6 +59,11 @@ pub struct Track {
 impl Track {
     pub const MAX_DEPTH: usize = 32;
 
+    /// The rank of a host that has one.
+    pub fn rank(&self) -> Option<u32> {
+        if let Role::Host { rank, .. } = self.role { rank } else { None }
+    }
+
     /// The queue's and the stream's number; 0 for a track that is no queue.
     pub fn queue_numbers(&self) -> (i64, i64) {
         if let Role::Queue { queue, stream } = self.role { (queue, stream) } else { (0, 0) }

@@ -3,15 +3,23 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use tracebus_plugin_api::{Catalog, Message, Summary};
+use tracebus_plugin_api::{Catalog, Gap, Message, Summary};
 
-use super::convert::inputs;
+use super::convert::inputs::{self, Found};
 use crate::bus::{Bus, Tap};
 use crate::cli::Options;
-use crate::output::Progress;
+use crate::output::{self, Progress};
 use crate::profile::Profile;
+use crate::roster::Roster;
 use crate::text;
-use crate::views::{View, ViewOptions};
+use crate::views::{View, ViewName, ViewOptions};
+
+/// What [`read`] shows the inputs to: a view, or something that ends with no answer of its own.
+pub trait Watcher: Tap {
+    fn reads_inputs_apart(&self) -> bool;
+
+    fn end_input(&mut self, catalog: &Catalog, input: Option<&str>);
+}
 
 impl Tap for Box<dyn View> {
     fn take(&mut self, catalog: &Catalog, message: &Message) {
@@ -21,24 +29,59 @@ impl Tap for Box<dyn View> {
     }
 }
 
-pub fn run(paths: &[PathBuf], options: &Options, view_options: &ViewOptions, json: bool) -> Result<u8> {
-    let profile = Profile::load(options)?;
-    let (progress, scratch) = (Progress::start(0), tempfile::tempdir()?);
-    let found = inputs::find(paths, &profile, &progress, scratch.path())?;
-    let mut bus = Bus::default();
-    let view = bus.tap(view_options.open());
-    let ((), catalog) = bus.run(|sink| {
-        found.inputs.into_iter().try_for_each(|input| input.read(sink))?;
-        sink.speak_for("report");
-        found.lost.into_iter().for_each(|why| sink.gap(why, 0, None));
-        Ok(())
-    })?;
-    drop(progress);
-    let mut answer = view.into_inner().finish(&catalog, view_options)?;
-    let summary = Summary::of(&catalog);
-    if let Some(gap) = summary.gaps.first() {
-        text::tell(&format!("the trace is INCOMPLETE: {}: {}", gap.collector, text::shortened(&gap.reason, 400)));
+impl Watcher for Box<dyn View> {
+    fn reads_inputs_apart(&self) -> bool {
+        View::reads_inputs_apart(&**self)
     }
+
+    fn end_input(&mut self, catalog: &Catalog, input: Option<&str>) {
+        View::end_input(&mut **self, catalog, input);
+    }
+}
+
+pub fn run(paths: &[PathBuf], options: &Options, view_options: &ViewOptions) -> Result<u8> {
+    let profile = Profile::load(options)?;
+    let (view, catalog, summary) = read(paths, &profile, view_options.open(profile.markers.clone()))?;
+    let is_overview = view_options.view == ViewName::Summary;
+    if !is_overview {
+        warn_if_incomplete("the trace", &summary);
+    }
+    let mut answer = view.finish(&catalog, view_options)?;
     answer.json["complete"] = summary.complete.into();
-    text::print(&if json { format!("{:#}\n", answer.json) } else { answer.text }).map(|()| 0)
+    answer.json["summary"] = serde_json::to_value(&summary)?;
+    if is_overview {
+        answer.text = format!("{}\n{}", output::completeness(&summary), answer.text);
+    }
+    answer.print(view_options.json).map(|()| 0)
+}
+
+pub fn warn_if_incomplete(what: &str, summary: &Summary) {
+    if let Some(gap) = summary.gaps.first() {
+        text::tell(&format!("{what} is INCOMPLETE: {}: {}", gap.collector, text::shortened(&gap.reason, 400)));
+    }
+}
+
+/// Shows a watcher every input. Returns it with the last catalog, and the summary of all.
+pub fn read<W: Watcher>(paths: &[PathBuf], profile: &Profile, mut watcher: W) -> Result<(W, Catalog, Summary)> {
+    let (progress, scratch) = (Progress::start(0), tempfile::tempdir()?);
+    let Found { inputs, searched, skipped, mut lost } = inputs::find(paths, profile, &progress, scratch.path())?;
+    let wants_every_rank = searched || inputs.len() > 1;
+    let at_once = if watcher.reads_inputs_apart() { 1 } else { inputs.len() };
+    let (mut inputs, mut roster, mut catalog) = (inputs.into_iter().peekable(), Roster::default(), Catalog::default());
+    let mut summary = Summary::of(&catalog);
+    while let Some(first) = inputs.peek() {
+        let (label, mut bus) = ((at_once == 1).then(|| first.label()), Bus::default());
+        let tapped = bus.tap(watcher);
+        ((), catalog) = bus.run(|sink| inputs.by_ref().take(at_once).try_for_each(|input| input.read(sink)))?;
+        watcher = tapped.into_inner();
+        watcher.end_input(&catalog, label.as_deref());
+        roster.add(&catalog, label.as_deref());
+        summary.absorb(Summary::of(&catalog));
+    }
+    lost.extend(roster.missing_text().filter(|_| wants_every_rank));
+    for reason in lost {
+        summary.add_gap(Gap { collector: "report".into(), reason, dropped: 0, time_ns: None });
+    }
+    summary.notes.extend(roster.oddities().into_iter().chain(skipped));
+    Ok((watcher, catalog, summary))
 }

@@ -7,6 +7,7 @@ mod progress;
 mod ranks;
 
 use std::fmt::Write;
+use std::path::Path;
 
 use anyhow::Result;
 use tracebus_plugin_api::{Gap, Summary};
@@ -28,28 +29,36 @@ pub fn failure(what: &str, error: &anyhow::Error) -> Gap {
     Gap { collector: what.to_owned(), reason: format!("{error:#}"), dropped: 0, time_ns: None }
 }
 
+/// Whether a trace is whole, and if not, why. The last line has no ending.
+pub fn completeness(summary: &Summary) -> String {
+    let counts: Vec<_> = summary.collectors.iter().map(|(name, totals)| format!("{name} {}", totals.events)).collect();
+    let (verdict, events) =
+        (if summary.complete { "complete" } else { "INCOMPLETE" }, text::count(summary.events(), "event"));
+    let mut lines = vec![format!("trace {verdict}: {events} ({}), {} dropped", counts.join(", "), summary.dropped())];
+    let gaps = summary.gaps.iter().take(GAPS_SHOWN);
+    lines.extend(gaps.map(|gap| format!("missing: {}: {}", gap.collector, text::shortened(&gap.reason, 400))));
+    if summary.gaps.len() > GAPS_SHOWN {
+        lines.push(format!(
+            "and {}, listed in the JSON",
+            text::count((summary.gaps.len() - GAPS_SHOWN) as u64, "more gap")
+        ));
+    }
+    lines.extend(summary.notes.iter().take(GAPS_SHOWN).map(|note| format!("note: {}", text::shortened(note, 400))));
+    lines.iter().map(|line| text::printable(line)).collect::<Vec<_>>().join("\n  ")
+}
+
+pub fn size_warning(summary: &Summary, input: &Path) -> Option<String> {
+    (summary.events() > MAX_EVENTS_FOR_THE_UI).then(|| {
+        let split = format!("`tracebus convert {} --split 5000000`", input.display());
+        format!("warning: the UI holds about 10 M slices; cut the trace with {split}, or --from and --to")
+    })
+}
+
 /// Puts the files in place and tells the user how it went.
 pub fn conclude(folder: Folder, summary: &Summary, exit_status: Option<u8>, highlights: &Highlights) -> Result<()> {
     let path = folder.path().to_owned();
     let published = folder.publish(summary, exit_status);
-    let counts: Vec<_> = summary.collectors.iter().map(|(name, totals)| format!("{name} {}", totals.events)).collect();
-    let verdict = if summary.complete { "complete" } else { "INCOMPLETE" };
-    let mut report = format!(
-        "trace {verdict}: {} ({}), {} dropped",
-        text::count(summary.events(), "event"),
-        counts.join(", "),
-        summary.dropped()
-    );
-    for gap in summary.gaps.iter().take(GAPS_SHOWN) {
-        write!(report, "\n  missing: {}: {}", text::printable(&gap.collector), text::shortened(&gap.reason, 400))?;
-    }
-    if summary.gaps.len() > GAPS_SHOWN {
-        write!(report, "\n  and {} more gaps, listed in summary.json", summary.gaps.len() - GAPS_SHOWN)?;
-    }
-    for note in summary.notes.iter().take(GAPS_SHOWN) {
-        write!(report, "\n  note: {}", text::shortened(note, 400))?;
-    }
-    write!(report, "{highlights}")?;
+    let mut report = format!("{}{highlights}", completeness(summary));
     if let Ok(files) = &published {
         let mut names: Vec<_> =
             files.iter().filter_map(|file| file.iter().next()).map(|name| name.to_string_lossy()).collect();
@@ -57,14 +66,13 @@ pub fn conclude(folder: Folder, summary: &Summary, exit_status: Option<u8>, high
         let listed = text::some_of(&names.iter().map(|name| name.to_string()).collect::<Vec<_>>());
         write!(report, "\n  files in {}: {}", path.display(), listed)?;
         if names.contains(&"trace.pftrace".into()) {
-            write!(report, "\n  open {} at https://ui.perfetto.dev", path.join("trace.pftrace").display())?;
-            if summary.events() > MAX_EVENTS_FOR_THE_UI {
-                write!(
-                    report,
-                    "\n  warning: the UI holds about 10 M slices; cut the trace with `tracebus convert {} --split 5000000`, or --from and --to",
-                    path.display()
-                )?;
-            }
+            write!(
+                report,
+                "\n  run `tracebus report {0}` or `tracebus view {0}`, or open {1} at https://ui.perfetto.dev",
+                path.display(),
+                path.join("trace.pftrace").display()
+            )?;
+            report.extend(size_warning(summary, &path).map(|warning| format!("\n  {warning}")));
         }
     }
     text::tell(&report);

@@ -5,13 +5,14 @@ mod layers;
 mod placeholders;
 mod schema;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
+use tracebus_analysis::Markers;
 use tracebus_collectors::functions;
 use tracebus_plugin_api::{CollectorConfig, Configured, ExporterConfig, Part, SettingsError, Source};
 
@@ -19,6 +20,7 @@ pub use capture::{Capture, OnFull, Start};
 pub use schema::schema;
 
 use crate::cli::Options;
+use crate::launcher;
 use crate::registry::Registry;
 use crate::text::suggest;
 use layers::Layers;
@@ -47,6 +49,7 @@ struct Document {
     plugins: Vec<PathBuf>,
     output: Output,
     capture: Capture,
+    view: Viewer,
     /// A table turns a collector on; `enabled = false` turns an inherited one off.
     collectors: IndexMap<String, Map<String, Json>>,
     /// The settings of file readers. All are on, unless `enabled = false`.
@@ -62,10 +65,19 @@ struct Output {
     dir: Option<PathBuf>,
 }
 
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Viewer {
+    /// A folder with a copy of the Perfetto UI, which `tracebus view` serves in place of ui.perfetto.dev.
+    ui: Option<PathBuf>,
+}
+
 pub struct Profile {
     pub output_dir: Option<PathBuf>,
     /// Its placeholders give each rank of a job another folder.
     pub output_differs_by_rank: bool,
+    pub ui: Option<PathBuf>,
+    pub markers: Markers,
     pub capture: Capture,
     pub collectors: Vec<(String, Box<dyn CollectorConfig>)>,
     /// The collectors that only the profile `default` names. It leaves out what the machine lacks.
@@ -95,9 +107,14 @@ impl Profile {
             (None, None) => None,
         };
         let pattern = options.output.as_deref().or(document.output.dir.as_deref());
+        if let Some(table) = document.exporters.get_mut("parquet") {
+            complete_parquet(table, options, pattern);
+        }
         let mut profile = Profile {
             output_dir,
             output_differs_by_rank: pattern.is_some_and(placeholders::differs_by_rank),
+            ui: document.view.ui,
+            markers: options.markers.get(),
             capture: document.capture,
             collectors: Vec::new(),
             optional: document.collectors.keys().filter(|name| layers.is_left_to_default(name)).cloned().collect(),
@@ -166,6 +183,16 @@ fn read(profile: &str, settings: &[String]) -> Result<(Layers, Document, Registr
         Ok(())
     })?;
     Ok((layers, document, registry))
+}
+
+/// Gives the Parquet exporter what only the command line knows.
+fn complete_parquet(table: &mut Map<String, Json>, options: &Options, output_pattern: Option<&Path>) {
+    let run = output_pattern.and_then(placeholders::job_folder).unwrap_or_else(launcher::job);
+    table.entry("run").or_insert(run.to_string_lossy().into());
+    let collective = options.markers.collective_marker.as_ref().map(|pattern| pattern.as_str());
+    for (key, value) in [("step_marker", options.markers.step_marker.as_deref()), ("collective_marker", collective)] {
+        table.extend(value.map(|value| (key.to_owned(), value.into())));
+    }
 }
 
 /// `--format` decides which exporters run; their settings still come from the profile.

@@ -16,6 +16,12 @@ pub fn differs_by_rank(pattern: &Path) -> bool {
     pattern.contains("%rank%") || pattern.contains("%pid%") || variables.any(launcher::is_rank_variable)
 }
 
+/// The name of the innermost folder that all ranks share.
+pub fn job_folder(pattern: &Path) -> Option<OsString> {
+    let is_shared = |folder: &&Path| !differs_by_rank(folder) && !folder.to_string_lossy().contains("%hostname%");
+    expand(pattern.ancestors().find(is_shared)?).ok()?.file_name().map(OsString::from)
+}
+
 /// A message, and the next step.
 pub struct Fault(pub String, pub String);
 

@@ -3,8 +3,13 @@
 mod layers;
 mod locks;
 mod model;
+mod operators;
+mod overview;
+mod place;
+mod ranks;
 mod samples;
 mod stalls;
+mod steps;
 mod table;
 mod tree;
 mod waves;
@@ -14,12 +19,23 @@ use std::fmt::Display;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
+use tracebus_analysis::Markers;
 use tracebus_plugin_api::{Batch, Catalog};
 
+use crate::text;
+use place::Place;
 pub use table::Table;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum ViewName {
+    /// The kernels, copies, calls, ranges and locks that took the most time, and whether the trace is whole
+    Summary,
+    /// Each step as compute, exposed communication, copies and idle time; and the longest GPU gaps
+    Steps,
+    /// GPU time by the operator or range that launched it
+    Operators,
+    /// The rank that the others wait for, and why
+    Ranks,
     /// Locks by the waiting that they caused, with their holders' stacks, and deadlocks
     Locks,
     /// The slices of each thread by call path: count, sum, mean, extremes, deviation and self time
@@ -41,19 +57,26 @@ pub enum ViewName {
 #[derive(Args)]
 pub struct ViewOptions {
     /// The question to answer
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, default_value = "summary", value_name = "NAME")]
     pub view: ViewName,
     /// The most rows to show in each ranking
     #[arg(long, default_value_t = 20, value_name = "N")]
     pub top: usize,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
     /// In the view tree, add up equal paths of different threads
     #[arg(long)]
     pub merge_threads: bool,
 }
 
 impl ViewOptions {
-    pub fn open(&self) -> Box<dyn View> {
+    pub fn open(&self, markers: Markers) -> Box<dyn View> {
         match self.view {
+            ViewName::Summary => Box::new(overview::Overview::new(markers)),
+            ViewName::Steps => Box::new(steps::Steps::new(markers, self.top)),
+            ViewName::Operators => Box::new(operators::Operators::new(markers)),
+            ViewName::Ranks => Box::new(ranks::Ranks::new(markers)),
             ViewName::Locks => Box::<locks::Locks>::default(),
             ViewName::Tree | ViewName::Flat => Box::new(tree::Tree::new(self.view == ViewName::Flat)),
             ViewName::Layers => Box::<layers::Layers>::default(),
@@ -69,6 +92,15 @@ pub trait View: Send {
     /// Takes events, in no order. Names of tracks may still change.
     fn take(&mut self, catalog: &Catalog, batch: &Batch);
 
+    /// If so, each input has a catalog of its own, so that memory does not grow with their number. The view must
+    /// then be done with a catalog's ids in [`View::end_input`].
+    fn reads_inputs_apart(&self) -> bool {
+        false
+    }
+
+    /// A catalog is complete. It comes with the name of its input, if it has only one.
+    fn end_input(&mut self, _catalog: &Catalog, _input: Option<&str>) {}
+
     /// Fails, naming the profile or collector to use, if the input has nothing for this view.
     fn finish(self: Box<Self>, catalog: &Catalog, options: &ViewOptions) -> Result<Answer>;
 }
@@ -81,6 +113,10 @@ pub struct Answer {
 }
 
 impl Answer {
+    pub fn print(&self, as_json: bool) -> Result<()> {
+        if as_json { text::print(&format!("{:#}\n", self.json)) } else { text::print(&self.text) }
+    }
+
     pub fn of(findings: &(impl Display + Serialize)) -> Result<Self> {
         Ok(Answer { text: findings.to_string(), json: serde_json::to_value(findings)? })
     }

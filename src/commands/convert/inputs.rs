@@ -30,6 +30,10 @@ impl Recognized<'_> {
         self.name == capture::SOURCE
     }
 
+    pub fn label(&self) -> String {
+        self.input.path().display().to_string()
+    }
+
     pub fn read(self, sink: &mut Sink) -> Result<()> {
         sink.speak_for(self.name);
         contain(|| self.source.read(&self.input, sink))

@@ -1,17 +1,20 @@
 //! Puts several inputs on one clock, and passes on what the selection keeps.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use tracebus_plugin_api::{Input, Role, Sink, TrackId};
+use tracebus_analysis::Markers;
+use tracebus_plugin_api::{Role, Sink, TrackId};
 
+use super::align;
 use super::cut::{Cut, Launches};
 use super::inputs::Recognized;
 use super::selection::{Selection, names_kind};
-use super::survey::{Span, Survey};
+use super::stage::{self, Staged};
+use super::survey::Span;
 use crate::bus::Bus;
 use crate::capture;
 use crate::output::Progress;
@@ -20,30 +23,18 @@ use crate::text::{self, suggest};
 /// Inputs further apart than this are hardly from one run.
 const FAR_APART_NS: i64 = 3_600_000_000_000;
 
-/// An input, read into a capture.
-struct Staged {
-    label: String,
-    capture: PathBuf,
-    survey: Survey,
-    ranks: BTreeMap<TrackId, Option<u32>>,
-    /// That of its first host.
-    origin_ns: Option<i64>,
-    kinds: Vec<String>,
-    shift_ns: i64,
-}
-
 pub fn merge(
     inputs: Vec<Recognized>,
     selection: &Selection,
+    markers: &Markers,
     scratch: &Path,
     progress: &Progress,
     sink: &mut Sink,
 ) -> Result<()> {
-    let stage_numbered = |(input, number)| stage(input, scratch.join(format!("{number}.tbus")));
-    let mut staged = inputs.into_iter().zip(0..).map(stage_numbered).collect::<Result<Vec<_>>>()?;
-    select_ranks(&mut staged, selection, sink)?;
-    check_names(&staged, selection)?;
-    let origin_ns = align(&mut staged, sink);
+    let mut staged = stage::stage_all(inputs, selection, markers, scratch, sink)?;
+    check_names(&staged, selection, markers)?;
+    let origin_ns = align_on_clocks(&mut staged, sink);
+    align::on_collectives(&mut staged, selection, sink);
     let whole = staged
         .iter()
         .filter_map(|it| Some(it.survey.span?.shifted(it.shift_ns)))
@@ -91,52 +82,8 @@ pub fn merge(
     Ok(())
 }
 
-fn stage(input: Recognized, capture: PathBuf) -> Result<Staged> {
-    let (label, mut bus) = (input.input.path().display().to_string(), Bus::default());
-    let (writer, survey) = (bus.tap(capture::Writer::start(File::create_new(&capture)?)?), bus.tap(Survey::default()));
-    let ((), catalog) = bus.run(|sink| input.read(sink))?;
-    writer.into_inner().finish()?;
-    let hosts = catalog.tracks().filter(|(_, track)| track.parent.is_none()).map(|(id, track)| match track.role {
-        Role::Host { rank, origin_ns, .. } => ((id, rank), origin_ns),
-        _ => ((id, None), None),
-    });
-    let (ranks, origins): (_, Vec<_>) = hosts.unzip();
-    let kinds = catalog.kinds().map(|(_, kind)| kind.name.clone()).collect();
-    Ok(Staged {
-        label,
-        capture,
-        survey: survey.into_inner(),
-        ranks,
-        origin_ns: origins.into_iter().flatten().next(),
-        kinds,
-        shift_ns: 0,
-    })
-}
-
-fn select_ranks(staged: &mut Vec<Staged>, selection: &Selection, sink: &mut Sink) -> Result<()> {
-    let mut holders = BTreeMap::<u32, Vec<&str>>::new();
-    for input in staged.iter() {
-        input.ranks.values().flatten().for_each(|&rank| holders.entry(rank).or_default().push(&input.label));
-    }
-    for (rank, labels) in holders.iter().filter(|(_, labels)| labels.len() > 1) {
-        sink.note(format!("rank {rank} is there {} times: {}", labels.len(), labels.join(", ")));
-    }
-    let Some(wanted) = &selection.ranks else { return Ok(()) };
-    let list = |ranks: &mut dyn Iterator<Item = &u32>| text::some_of(&ranks.map(u32::to_string).collect::<Vec<_>>());
-    let present: BTreeSet<u32> = holders.into_keys().collect();
-    ensure!(!present.is_empty(), "--ranks: no input says which rank it is");
-    ensure!(!wanted.is_disjoint(&present), "--ranks: the inputs have only the ranks {}", list(&mut present.iter()));
-    if !wanted.is_subset(&present) {
-        sink.speak_for("convert");
-        sink.gap(format!("no input has the ranks {}", list(&mut wanted.difference(&present))), 0, None);
-    }
-    staged.iter_mut().for_each(|input| input.ranks.retain(|_, rank| rank.is_some_and(|rank| wanted.contains(&rank))));
-    staged.retain(|input| !input.ranks.is_empty());
-    Ok(())
-}
-
 /// A kind or step that is in no input is a slip, and would give an empty trace.
-fn check_names(staged: &[Staged], selection: &Selection) -> Result<()> {
+fn check_names(staged: &[Staged], selection: &Selection, markers: &Markers) -> Result<()> {
     let kinds: BTreeSet<&str> = staged.iter().flat_map(|input| &input.kinds).map(String::as_str).collect();
     for wanted in &selection.kinds {
         let known = kinds.iter().any(|kind| names_kind(wanted, kind));
@@ -149,14 +96,17 @@ fn check_names(staged: &[Staged], selection: &Selection) -> Result<()> {
     let Some(wanted) = &selection.steps else { return Ok(()) };
     let steps: BTreeSet<u64> = staged.iter().flat_map(|input| input.survey.steps.keys()).map(|key| key.0).collect();
     let Some((first, last)) = steps.first().zip(steps.last()) else {
-        anyhow::bail!("--steps: no input has a ProfilerStep#N range; cut with --from and --to")
+        anyhow::bail!(
+            "--steps: no input has a range named `{}`; name the steps with --step-marker, or cut with --from and --to",
+            markers.step
+        )
     };
     ensure!(steps.range(wanted.clone()).next().is_some(), "--steps: the inputs have the steps {first}..{last}");
     Ok(())
 }
 
 /// Sets each input's shift, and returns the wall-clock time at which the merged trace's times are 0.
-fn align(staged: &mut [Staged], sink: &mut Sink) -> Option<i64> {
+fn align_on_clocks(staged: &mut [Staged], sink: &mut Sink) -> Option<i64> {
     let first = staged.iter().find_map(|input| input.origin_ns);
     let mut placed = None::<Span>;
     let (dated, undated): (Vec<_>, Vec<_>) = staged.iter_mut().partition(|input| input.origin_ns.is_some());

@@ -4,12 +4,14 @@
 //! capture of its own, since ranks, steps and time origins are known only at its end; those are then aligned,
 //! cut and merged.
 
+mod align;
 mod cut;
 mod duplicates;
 pub(super) mod inputs;
 mod merge;
 mod parts;
 mod selection;
+mod stage;
 mod survey;
 mod verdict;
 
@@ -31,20 +33,40 @@ use inputs::{Found, Recognized};
 use parts::StartTimes;
 use verdict::Earliest;
 
-pub fn run(options: &Options, selection: &Selection, paths: &[PathBuf]) -> Result<u8> {
-    let profile = Profile::load(options)?;
+/// A conversion whose files are not yet in place.
+pub struct Converted {
+    pub folder: Folder,
+    pub summary: Summary,
+    /// An exporter did.
+    pub failed: bool,
+    highlights: Highlights,
+}
+
+pub fn run(options: &Options, selection: &Selection, split: Option<u64>, paths: &[PathBuf]) -> Result<u8> {
+    let Converted { folder, summary, failed, highlights } =
+        convert(&Profile::load(options)?, options.force, selection, split, paths)?;
+    output::conclude(folder, &summary, None, &highlights)?;
+    Ok(u8::from(failed || (options.strict && !summary.complete)))
+}
+
+pub fn convert(
+    profile: &Profile,
+    force: bool,
+    selection: &Selection,
+    split: Option<u64>,
+    paths: &[PathBuf],
+) -> Result<Converted> {
     let label = paths[0].file_stem().unwrap_or_default().to_string_lossy();
-    let folder = Folder::claim(profile.output_dir.as_deref(), &label, options.force)?;
+    let folder = Folder::claim(profile.output_dir.as_deref(), &label, force)?;
     let (progress, scratch) = (Progress::start(0), folder.scratch()?);
-    let Found { inputs, searched, skipped, lost } = inputs::find(paths, &profile, &progress, &scratch)?;
+    let Found { inputs, searched, skipped, lost } = inputs::find(paths, profile, &progress, &scratch)?;
     let single = inputs.len() == 1 && selection.keeps_everything();
     let wants_every_rank = (searched || inputs.len() > 1) && selection.ranks.is_none();
     // A recording may have no events, and still has a summary to export.
     let may_be_empty = selection.keeps_everything() && inputs.iter().all(Recognized::is_capture);
 
     let mut bus = Bus::default();
-    let (highlights, starts) =
-        (bus.tap(Highlights::default()), selection.split.map(|_| bus.tap(StartTimes::default())));
+    let (highlights, starts) = (bus.tap(Highlights::default()), split.map(|_| bus.tap(StartTimes::default())));
     let earliest = profile.exporters.iter().any(|(name, _)| name == "perfetto").then(|| bus.tap(Earliest::default()));
     let copy = folder.stage("capture")?.join(capture::FILE_NAME);
     // A single capture is its own copy.
@@ -59,7 +81,7 @@ pub fn run(options: &Options, selection: &Selection, paths: &[PathBuf]) -> Resul
         if single {
             inputs.into_iter().try_for_each(|input| input.read(sink))?;
         } else {
-            merge::merge(inputs, selection, &scratch, &progress, sink)?;
+            merge::merge(inputs, selection, &profile.markers, &scratch, &progress, sink)?;
         }
         sink.speak_for("convert");
         // With --ranks, it is a gap only if one of those is missing.
@@ -74,17 +96,16 @@ pub fn run(options: &Options, selection: &Selection, paths: &[PathBuf]) -> Resul
         Ok(())
     };
     let mut exports = match starts {
-        None => output::export(bus, &profile, &folder, "", produce)?,
+        None => output::export(bus, profile, &folder, "", produce)?,
         Some(_) => Exports { summary: Summary::of(&bus.run(produce)?.1), failures: Vec::new() },
     };
     writer.map(|writer| writer.into_inner().finish()).transpose().context("cannot write the capture")?;
-    if let Some((starts, events)) = starts.zip(selection.split) {
-        exports.failures = parts::export(starts.into_inner(), events, &copy, &profile, &folder)?;
+    if let Some((starts, events)) = starts.zip(split) {
+        exports.failures = parts::export(starts.into_inner(), events, &copy, profile, &folder)?;
     }
     drop(progress);
     let failed = !exports.failures.is_empty();
     let mut summary = exports.into_summary();
     summary.notes.extend(earliest.and_then(|earliest| earliest.into_inner().perfetto_note()));
-    output::conclude(folder, &summary, None, &highlights.into_inner())?;
-    Ok(u8::from(failed || (options.strict && !summary.complete)))
+    Ok(Converted { folder, summary, failed, highlights: highlights.into_inner() })
 }

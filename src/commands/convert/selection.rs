@@ -19,7 +19,7 @@ pub struct Selection {
     /// Keep what starts before this time
     #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
     pub to: Option<i64>,
-    /// Keep the steps ProfilerStep#A to #B, both included, with the GPU work that they launch
+    /// Keep the steps A to B, both included, with the GPU work that they launch
     #[arg(long, value_name = "A..B", value_parser = steps)]
     pub steps: Option<RangeInclusive<u64>>,
     /// Keep these ranks, such as 3,37 or 0-7
@@ -34,9 +34,9 @@ pub struct Selection {
     /// Leave out slices shorter than this
     #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
     pub min_duration: Option<i64>,
-    /// Split the exports by time into folders part-1, part-2 and so on, of about this many events each
-    #[arg(long, value_name = "EVENTS", value_parser = clap::value_parser!(u64).range(1..))]
-    pub split: Option<u64>,
+    /// Place ranks by their clocks alone, and not by their collectives
+    #[arg(long)]
+    pub no_align: bool,
 }
 
 impl Selection {

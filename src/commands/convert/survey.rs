@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use tracebus_plugin_api::{Catalog, Definition, Message, NameId, TrackId};
+use tracebus_analysis::{Detail, Identity, Markers, Reader};
+use tracebus_plugin_api::{Catalog, Message, TrackId};
 
 use crate::bus::Tap;
 
@@ -27,43 +28,45 @@ impl Span {
     }
 }
 
-#[derive(Default)]
 pub struct Survey {
     /// `None` if no event has a time.
     pub span: Option<Span>,
     /// By step and host.
     pub steps: BTreeMap<(u64, TrackId), Span>,
-    step_names: HashMap<NameId, u64>,
-    names: u32,
+    /// By host: when each collective ends that ends on all ranks at once.
+    pub collectives: HashMap<TrackId, Vec<(Identity, i64)>>,
 }
 
-impl Tap for Survey {
+pub struct Surveyor {
+    span: Option<Span>,
+    reader: Reader,
+}
+
+impl Tap for Surveyor {
     fn take(&mut self, catalog: &Catalog, message: &Message) {
-        match message {
-            Message::Definitions(definitions) => {
-                for definition in definitions.iter() {
-                    let Definition::Name(name) = definition else { continue };
-                    self.step_names.extend(
-                        name.strip_prefix("ProfilerStep#")
-                            .and_then(|step| step.parse().ok())
-                            .map(|step| (NameId(self.names), step)),
-                    );
-                    self.names += 1;
-                }
+        let Message::Batch(batch) = message else { return };
+        let events = batch.rows(catalog.kind(batch.kind)).map(|row| row.event()).filter(|event| event.timed);
+        self.span = events.map(|event| Span(event.start_ns, event.end_ns())).chain(self.span).reduce(Span::union);
+        self.reader.take(catalog, batch);
+    }
+}
+
+impl Surveyor {
+    pub fn new(markers: Markers, detail: Detail) -> Self {
+        Surveyor { span: None, reader: Reader::new(markers, detail) }
+    }
+
+    pub fn finish(mut self) -> Survey {
+        let mut survey = Survey { span: self.span, steps: BTreeMap::new(), collectives: HashMap::default() };
+        for timeline in self.reader.finish() {
+            for step in &timeline.steps {
+                let span = Span(step.interval.start_ns, step.interval.end_ns);
+                survey.steps.entry((step.number, timeline.host)).and_modify(|it| *it = it.union(span)).or_insert(span);
             }
-            Message::Batch(batch) => {
-                for event in batch.rows(catalog.kind(batch.kind)).map(|row| row.event()).filter(|event| event.timed) {
-                    let span = Span(event.start_ns, event.end_ns());
-                    self.span = Some(self.span.map_or(span, |all| all.union(span)));
-                    // A step's mark on the GPU's row may run on into the next step on the CPU.
-                    if let Some(&step) =
-                        self.step_names.get(&event.name).filter(|_| catalog.device_of(event.track).is_none())
-                    {
-                        let known = self.steps.entry((step, catalog.root_of(event.track))).or_insert(span);
-                        *known = known.union(span);
-                    }
-                }
+            for it in timeline.collectives.into_iter().filter(|it| it.synchronizing) {
+                survey.collectives.entry(timeline.host).or_default().push((it.identity, it.interval.end_ns));
             }
         }
+        survey
     }
 }

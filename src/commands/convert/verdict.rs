@@ -1,39 +1,18 @@
 //! What can be said of a conversion only once all its events are through.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Result, bail};
-use tracebus_plugin_api::{Catalog, Message, Role, Sink, Summary};
+use tracebus_plugin_api::{Catalog, Message, Sink, Summary};
 
 use super::selection::Selection;
 use crate::bus::Tap;
+use crate::roster::Roster;
 use crate::text;
 
-/// A job has the ranks from 0 up to its size, or at least up to the highest that is there.
 pub fn report_missing_ranks(sink: &mut Sink) {
-    let (mut present, mut size) = (BTreeSet::new(), 0);
-    for (_, track) in sink.catalog().tracks() {
-        if let Role::Host { rank: Some(rank), world_size, .. } = track.role {
-            present.insert(u64::from(rank));
-            size = size.max(u64::from(rank) + 1).max(world_size.unwrap_or(0).into());
-        }
-    }
-    let (mut missing, mut next) = (Vec::new(), 0);
-    for rank in present.into_iter().chain([size]) {
-        match rank - next {
-            0 => {}
-            1 => missing.push(next.to_string()),
-            _ => missing.push(format!("{next}-{}", rank - 1)),
-        }
-        next = rank.saturating_add(1);
-    }
-    if !missing.is_empty() {
-        let missing = text::some_of(&missing);
-        sink.gap(
-            format!("no input has the ranks {missing}; add them, or choose among the others with --ranks"),
-            0,
-            None,
-        );
+    let mut roster = Roster::default();
+    roster.add(sink.catalog(), None);
+    if let Some(missing) = roster.missing_text() {
+        sink.gap(format!("{missing}; add them, or choose among the others with --ranks"), 0, None);
     }
 }
 

@@ -1,0 +1,22 @@
+//! Steps and collectives, as `report`, `convert` and the Parquet exporter all see them.
+//!
+//! A [`Reader`] takes the batches of a trace, and ends with a [`Timeline`] for each process.
+
+#![forbid(unsafe_code)]
+
+mod breakdown;
+mod collectives;
+mod gaps;
+mod intervals;
+mod names;
+mod operators;
+mod reader;
+mod timeline;
+
+pub use breakdown::{Breakdown, Lane};
+pub use collectives::{Collective, Identity, number_ranks};
+pub use gaps::Gap;
+pub use intervals::Interval;
+pub use names::{COLLECTIVE_MARKER, Markers, STEP_MARKER};
+pub use reader::{Detail, Reader, is_activity};
+pub use timeline::{Activity, HostSlice, Launch, Step, Timeline, Work};

@@ -1,0 +1,122 @@
+//! Whether the time of one kernel, range or lock has changed.
+//!
+//! Each side's calls are cut, in their order, into the same number of parts, and each part is compared with its
+//! counterpart. Pairing cancels what differs within a run, such as shapes and warm-up. The change is the median of
+//! the pairs' ratios by time, so a few disturbed calls do not move it, and their scatter gives the noise.
+
+use serde::Serialize;
+
+use super::series::{Piece, regroup};
+use crate::tallies::Topic;
+
+const MAX_PARTS: usize = 32;
+/// Fewer have no scatter to speak of.
+pub const MIN_PARTS: usize = 3;
+/// The scatter is the deviation that this share of the pairs stay within. For normal noise that is about one sigma.
+const SCATTER_SHARE: f64 = 0.68;
+/// Sigma times this, over the root of the count, is the standard error of a median.
+const MEDIAN_ERROR: f64 = 1.2533;
+/// The noise is this many standard errors, and more for few parts.
+const ERRORS: f64 = 3.0;
+/// The noise that is assumed of a kernel with too few calls. A GPU is far steadier than a host.
+const KERNEL_NOISE: f64 = 0.1;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Slower,
+    Faster,
+    New,
+    Gone,
+    /// Past the threshold, but within the noise, in only a few of its calls, or with too few to know the noise.
+    Unsure,
+    Same,
+}
+
+#[derive(Serialize)]
+pub struct Comparison {
+    pub verdict: Verdict,
+    pub before_ns: u64,
+    pub after_ns: u64,
+    pub before_count: u64,
+    pub after_count: u64,
+    pub change_percent: Option<f64>,
+    pub noise_percent: Option<f64>,
+}
+
+/// What a change must exceed.
+#[derive(Clone, Copy)]
+pub struct Bar {
+    pub percent: f64,
+    pub least_ns: u64,
+}
+
+/// Of values with their weights.
+fn quantile(share: f64, mut values: Vec<(f64, f64)>) -> f64 {
+    values.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let mut left = values.iter().map(|(_, weight)| weight).sum::<f64>() * share;
+    let middle = values.iter().find(|(_, weight)| {
+        left -= weight;
+        left <= 0.0
+    });
+    middle.map_or(0.0, |(value, _)| *value)
+}
+
+/// The logarithm of the ratio of the times, and of its noise.
+fn estimate(topic: Topic, before: &[Piece], after: &[Piece]) -> (f64, Option<f64>) {
+    let [calls_before, calls_after] = [before, after].map(|pieces| Piece::sum(pieces).count as f64);
+    let parts = before.len().min(after.len()).min(MAX_PARTS);
+    let [old, new] =
+        [before, after].map(|all| regroup(all, parts).map(|it| (it.total_ns as f64 / it.count as f64).max(1.0)));
+    // A pair weighs as its shorter side, so that a disturbed call gains no weight.
+    let ratios: Vec<_> = old.zip(new).map(|(old, new)| ((new / old).ln(), old.min(new))).collect();
+    let middle = quantile(0.5, ratios.clone());
+    let [weight, squares] = [1, 2].map(|power| ratios.iter().map(|(_, weight)| weight.powi(power)).sum::<f64>());
+    let telling_parts = weight * weight / squares;
+    let noise = if telling_parts.round() >= MIN_PARTS as f64 {
+        let scatter =
+            quantile(SCATTER_SHARE, ratios.iter().map(|(ratio, weight)| ((ratio - middle).abs(), *weight)).collect());
+        // How often threads collide is itself a matter of chance.
+        let by_count = topic == Topic::Locks && calls_before != calls_after;
+        let count_error = if by_count { (1.0 / calls_before + 1.0 / calls_after).sqrt() } else { 0.0 };
+        Some(ERRORS * (1.0 + 8.0 / telling_parts) * count_error.hypot(MEDIAN_ERROR * scatter / telling_parts.sqrt()))
+    } else {
+        (topic == Topic::Kernels).then_some(KERNEL_NOISE.ln_1p())
+    };
+    (middle + (calls_after / calls_before).ln(), noise)
+}
+
+pub fn compare(topic: Topic, before: &[Piece], after: &[Piece], bar: Bar) -> Comparison {
+    let (old, new) = (Piece::sum(before), Piece::sum(after));
+    let estimated = (old.count > 0 && new.count > 0).then(|| estimate(topic, before, after));
+    let percent = |logarithm: f64| (logarithm.exp_m1() * 1e4).round() / 100.0;
+    let matters =
+        |change: f64| change.abs() * 100.0 > bar.percent && change.abs() * old.total_ns as f64 >= bar.least_ns as f64;
+    let of_totals = new.total_ns as f64 / old.total_ns as f64 - 1.0;
+    let verdict = match estimated {
+        None if old.total_ns.max(new.total_ns) < bar.least_ns => Verdict::Same,
+        // A lock is in the trace only if it is waited for.
+        None if topic == Topic::Locks && before.len().max(after.len()) >= MIN_PARTS => {
+            if old.count == 0 {
+                Verdict::Slower
+            } else {
+                Verdict::Faster
+            }
+        }
+        None if old.count == 0 => Verdict::New,
+        None => Verdict::Gone,
+        Some((change, Some(noise))) if matters(change.exp_m1()) && change > noise => Verdict::Slower,
+        Some((change, Some(noise))) if matters(change.exp_m1()) && change < -noise => Verdict::Faster,
+        Some((change, _)) if matters(change.exp_m1()) || matters(of_totals) => Verdict::Unsure,
+        Some(_) => Verdict::Same,
+    };
+    Comparison {
+        verdict,
+        before_ns: old.total_ns,
+        after_ns: new.total_ns,
+        before_count: old.count,
+        after_count: new.count,
+        change_percent: estimated.map(|(change, _)| percent(change)),
+        noise_percent: estimated.and_then(|(_, noise)| noise).map(percent),
+    }
+}

@@ -1,0 +1,108 @@
+//! The durations of each kernel, range and lock of a run, in their order.
+
+use foldhash::HashMap;
+use indexmap::IndexMap;
+use tracebus_analysis::{Interval, Markers};
+use tracebus_plugin_api::{Catalog, Message, NameId};
+
+use super::compare::MIN_PARTS;
+use crate::bus::Tap;
+use crate::commands::report::Watcher;
+use crate::tallies::{self, Topic};
+
+/// Each input leaves at most this many pieces of a series.
+const MAX_PIECES: usize = 256;
+/// Their addresses differ from run to run.
+const UNNAMED_LOCKS: &str = "(locks with no name)";
+
+/// Some calls that follow one another.
+#[derive(Clone, Copy, Default)]
+pub struct Piece {
+    pub count: u64,
+    pub total_ns: u64,
+}
+
+impl Piece {
+    pub fn sum(pieces: &[Piece]) -> Piece {
+        let add =
+            |a: Piece, b: &Piece| Piece { count: a.count + b.count, total_ns: a.total_ns.saturating_add(b.total_ns) };
+        pieces.iter().fold(Piece::default(), add)
+    }
+}
+
+/// Joins pieces into this many, of about equal length.
+pub fn regroup(pieces: &[Piece], parts: usize) -> impl Iterator<Item = Piece> {
+    (0..parts).map(move |part| Piece::sum(&pieces[part * pieces.len() / parts..(part + 1) * pieces.len() / parts]))
+}
+
+pub struct Series {
+    markers: Markers,
+    /// Those of the input that is being read.
+    open: IndexMap<(Topic, Option<NameId>), Vec<Interval>, foldhash::fast::RandomState>,
+    steps: HashMap<NameId, bool>,
+    pub by_name: IndexMap<(Topic, String), Vec<Piece>>,
+    /// All kernels, whatever their names, since a change may rename them.
+    pub all_kernels: Vec<Piece>,
+    /// From the first event to the last, summed over the inputs.
+    pub run_ns: u64,
+    span: Option<Interval>,
+}
+
+impl Series {
+    pub fn new(markers: Markers) -> Self {
+        let (open, steps, by_name, all_kernels) = Default::default();
+        Series { markers, open, steps, by_name, all_kernels, run_ns: 0, span: None }
+    }
+}
+
+fn pieces_of(mut calls: Vec<Interval>) -> Vec<Piece> {
+    calls.sort_unstable();
+    let calls: Vec<_> = calls.into_iter().map(|call| Piece { count: 1, total_ns: call.duration_ns() }).collect();
+    regroup(&calls, calls.len().min(MAX_PIECES)).collect()
+}
+
+impl Tap for Series {
+    fn take(&mut self, catalog: &Catalog, message: &Message) {
+        let Message::Batch(batch) = message else { return };
+        let kind = catalog.kind(batch.kind);
+        let events = batch.rows(kind).map(|row| row.event()).filter(|event| event.timed);
+        self.span = events.map(|it| Interval::new(it.start_ns, it.end_ns())).chain(self.span).reduce(Interval::hull);
+        let Some(topic) = Topic::of(kind) else { return };
+        tallies::visit(catalog, batch, |subject, event, _| {
+            let is_step = matches!(topic, Topic::Ranges | Topic::Others)
+                && *self.steps.entry(event.name).or_insert_with(|| self.markers.is_step(catalog.name(event.name)));
+            let key = match topic {
+                // Each step has a name of its own, and a second mark on the GPU's row.
+                _ if is_step && catalog.device_of(event.track).is_none() => (Topic::Ranges, None),
+                Topic::Ranges if event.unfinished => return,
+                Topic::Kernels | Topic::Ranges | Topic::Locks => (topic, subject.name()),
+                _ => return,
+            };
+            self.open.entry(key).or_default().push(Interval::new(event.start_ns, event.end_ns()));
+        });
+    }
+}
+
+impl Watcher for Series {
+    fn reads_inputs_apart(&self) -> bool {
+        true
+    }
+
+    fn end_input(&mut self, catalog: &Catalog, _: Option<&str>) {
+        let kernels = self.open.iter().filter(|((topic, _), _)| *topic == Topic::Kernels);
+        self.all_kernels.extend(pieces_of(kernels.flat_map(|(_, calls)| calls).copied().collect()));
+        let mut named = IndexMap::<_, Vec<_>>::new();
+        for ((topic, name), mut calls) in self.open.drain(..) {
+            let unnamed = if topic == Topic::Locks { UNNAMED_LOCKS } else { &self.markers.step };
+            let name = name.map_or(unnamed, |name| catalog.name(name));
+            // Ranges such as `batch 17` are calls of one thing.
+            let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+            let is_numbered = topic == Topic::Ranges && stem != name && calls.len() < MIN_PARTS;
+            let name = if is_numbered { format!("{stem}N") } else { name.to_owned() };
+            named.entry((topic, name)).or_default().append(&mut calls);
+        }
+        named.into_iter().for_each(|(key, calls)| self.by_name.entry(key).or_default().extend(pieces_of(calls)));
+        self.run_ns = self.run_ns.saturating_add(self.span.take().map_or(0, Interval::duration_ns));
+        self.steps.clear();
+    }
+}
