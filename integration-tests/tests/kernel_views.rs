@@ -71,7 +71,8 @@ fn waves_finds_the_slow_block_with_its_imbalance_and_tail() {
     let (text, json) = report(&scratch, "out --view waves");
     let launch = json!({
         "kernel": "reduce", "dispatch": 3, "start_ns": 0, "duration_ns": 1000, "waves": 16, "blocks": 8, "units": 4,
-        "imbalance": 2.5, "tail_ns": 800, "wave_ns": 3200, "barrier_ns": 320, "median_block_ns": 100,
+        "imbalance": 2.5, "tail_ns": 800, "wave_ns": 3200, "barrier_ns": 320, "barrier_share": 0.1,
+        "median_block_ns": 100,
     });
     assert_eq!(json["launches"], json!([launch]));
     let [slow] = &json["slowest_blocks"].as_array().unwrap()[..] else { panic!("{json}") };

@@ -39,6 +39,7 @@ mod ranks;
 mod real_programs;
 mod reports;
 mod rocm;
+mod rocm_in_kernel;
 mod rocpd;
 mod samples;
 mod sampling;

@@ -5,11 +5,15 @@ use serde_json::json;
 use crate::harness::{ALL_FORMATS, Run, Scratch, samples};
 use crate::support::compile;
 
-fn record(scratch: &Scratch, options: &str, prefix: &[&str], arguments: &[&str]) -> Run {
+/// A program, which has the library beside it.
+pub fn stand_in() -> std::path::PathBuf {
     let flags = ["-DLIBRARY", "-shared", "-fPIC", "-Wl,-soname,librocprofiler-sdk.so.1"];
     let library = compile("rocm_stand_in", "rocm/librocprofiler-sdk.so.1", &flags);
-    let flags = [library.to_str().unwrap(), "-fPIE", "-pie", "-Wl,-rpath,$ORIGIN"];
-    let program = compile("rocm_stand_in", "rocm/rocm_program", &flags);
+    compile("rocm_stand_in", "rocm/rocm_program", &[library.to_str().unwrap(), "-fPIE", "-pie", "-Wl,-rpath,$ORIGIN"])
+}
+
+fn record(scratch: &Scratch, options: &str, prefix: &[&str], arguments: &[&str]) -> Run {
+    let program = stand_in();
     scratch.record(&format!("{ALL_FORMATS} {options}"), &[prefix, &[program.to_str().unwrap()], arguments].concat())
 }
 

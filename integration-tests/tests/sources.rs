@@ -264,10 +264,11 @@ fn traces_beside_rocprofv3_csv_are_merged_but_no_run_is_read_twice() {
     assert_eq!(kernels(&["7_results.pftrace was not read as perfetto"]), (4, 2350));
     copy("first/trace.db", "in/7_results.db");
     assert_eq!(kernels(&["in was not read as rocprofv3-csv: the same run is read as rocpd"]), (4, 2350));
+    scratch.write("in/7_pc_sampling_host_trap.csv", "Sample_Timestamp,Instruction\n5,s_endpgm\n");
+    assert_eq!(scratch.convert("out", "", &[&"in"]).complete().summary()["kinds"]["gpu.pc_sample"], 1);
+    std::fs::remove_file(scratch.path("in/7_pc_sampling_host_trap.csv")).unwrap();
     scratch.write("in/8_kernel_trace.csv", KERNEL_CSV);
     assert_eq!(kernels(&["7_results.db was not read as rocpd"]), (6, 2700));
-    scratch.write("in/8_pc_sampling_host_trap.csv", "Sample_Timestamp,Instruction\n5,s_endpgm\n");
-    assert_eq!(scratch.convert("out", "", &[&"in"]).complete().summary()["kinds"]["gpu.pc_sample"], 1);
 }
 
 #[test]

@@ -1,19 +1,22 @@
 // Stands in for librocprofiler-sdk.so.1 and the HIP runtime, from the documented layouts, and for a HIP program.
 // Built as a library with -DLIBRARY, and as a program that links it: `rocm_program two|paused [sdk]`. With `sdk`,
-// ROCTx calls arrive through the SDK's callbacks, as when a program finds them with dlsym.
+// ROCTx calls arrive through the SDK's callbacks, as when a program finds them with dlsym. `rocm_program kernels`
+// launches two kernels three times each, and `rocm_program killed` is then killed.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
 enum { LAUNCH = 3, COPY, WAIT, MALLOC };
-enum { HIP = 5, MARKERS = 7, CONTROL, NAMES, CODE = 10, COPIES = 10, DISPATCHES = 11 };
+enum { HIP = 5, MARKERS = 7, CONTROL, NAMES, CODE = 10, COPIES = 10, DISPATCHES = 11, ENQUEUES = 12 };
 
-void hip_start(void), hip_call(int operation), sdk_marker(int kind, int operation, uint64_t argument);
+void hip_start(void), hip_choose(int kernel), hip_call(int operation), sdk_marker(int kind, int operation, uint64_t argument);
 
 #ifndef LIBRARY
 
@@ -32,6 +35,12 @@ int main(int argc, char **argv) {
     pthread_t worker;
     through_sdk = argc > 2;
     hip_start();
+    if (argv[1][0] == 'k') {
+        for (int launch = 0; launch < 6; launch++) hip_choose(launch % 2), hip_call(LAUNCH);
+        hip_call(WAIT);
+        if (!strcmp(argv[1], "killed")) raise(SIGKILL);
+        return 0;
+    }
     work("on main");
     through_sdk ? sdk_marker(CONTROL, 0, gettid()) : (void)roctxProfilerPause(gettid());
     pthread_create(&worker, NULL, work, "on the worker");
@@ -67,28 +76,40 @@ enum { CPU = 70, GPU = 71, KERNEL_ID = 9, LOCKED = 16 };
 #define AT(type, record, offset) (*(type *)((char *)(record) + (offset)))
 
 static struct service callbacks[32], buffered[32];
-static void (*on_buffer)(uint64_t, uint64_t, struct header **, size_t, void *, uint64_t);
-static char started[8];
-static int contexts, configuring;
+static struct buffer {
+    void (*callback)(uint64_t, uint64_t, struct header **, size_t, void *, uint64_t);
+    void *data;
+    struct header *ready[64];
+    size_t waiting;
+} buffers[4];
+static char started[16];
+static int contexts, buffer_count, configuring, kernel = KERNEL_ID;
 static struct tool *tool;
-static struct header *ready[64];
-static size_t waiting;
+static uint64_t work_buffer;
 static uint64_t correlation;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
+static void *add_record(uint64_t buffer, int category, int kind, size_t size) {
+    uint64_t *record = calloc(1, size);
+    *(buffers[buffer].ready[buffers[buffer].waiting++] = malloc(16)) = (struct header){category, kind, record};
+    return *record = size, record;
+}
+
+#include "rocm_stand_in_services.h"
+
 int rocprofiler_get_version(uint32_t *major, uint32_t *minor, uint32_t *patch) {
-    return *major = !getenv("OLD_ROCM"), *minor = *patch = 0, 0;
+    return *major = !getenv("OLD_ROCM"), *minor = !!getenv("NEW_ROCM"), *patch = 0, 0;
 }
 int rocprofiler_create_context(uint64_t *context) { return *context = ++contexts, configuring ? 0 : LOCKED; }
-int rocprofiler_start_context(uint64_t context) { return started[context] = 1, 0; }
-int rocprofiler_stop_context(uint64_t context) { return started[context] = 0, 0; }
+int rocprofiler_start_context(uint64_t context) { return switch_context(context, 1); }
+int rocprofiler_stop_context(uint64_t context) { return switch_context(context, 0); }
 
 int rocprofiler_create_buffer(uint64_t context, size_t size, size_t mark, int policy, void *callback, void *data, uint64_t *id) {
-    return on_buffer = callback, *id = 1, configuring ? 0 : LOCKED;
+    return buffers[*id = ++buffer_count] = (struct buffer){callback, data}, configuring ? 0 : LOCKED;
 }
 
 int rocprofiler_configure_buffer_tracing_service(uint64_t context, int kind, int *list, size_t count, uint64_t buffer) {
-    return buffered[kind].context = context, configuring ? 0 : LOCKED;
+    return buffered[kind].context = context, work_buffer = buffer, configuring ? 0 : LOCKED;
 }
 
 int rocprofiler_configure_callback_tracing_service(uint64_t context, int kind, int *list, size_t count, void *callback, void *data) {
@@ -109,16 +130,17 @@ int rocprofiler_query_available_agents(int version, int (*callback)(int, void **
     return size == sizeof gpu ? callback(version, (void *[]){cpu, gpu}, 2, data) : 18;
 }
 
-static void *deliver(void *unused) {
-    on_buffer(0, 1, ready, waiting, NULL, 0);
-    return NULL;
+static void *deliver(void *argument) {
+    struct buffer *buffer = argument;
+    buffer->callback(0, buffer - buffers, buffer->ready, buffer->waiting, buffer->data, 0);
+    return buffer->waiting = 0, NULL;
 }
 
 // As in the SDK, a thread of its own calls back.
 int rocprofiler_flush_buffer(uint64_t buffer) {
     pthread_t thread;
     pthread_mutex_lock(&mutex);
-    if (waiting) pthread_create(&thread, NULL, deliver, NULL), pthread_join(thread, NULL), waiting = 0;
+    if (buffers[buffer].waiting) pthread_create(&thread, NULL, deliver, &buffers[buffer]), pthread_join(thread, NULL);
     return pthread_mutex_unlock(&mutex);
 }
 
@@ -136,20 +158,27 @@ void sdk_marker(int kind, int operation, uint64_t argument) {
 static void *buffer_record(int kind, size_t size, uint64_t id) {
     struct timespec now;
     clock_gettime(CLOCK_BOOTTIME, &now);
-    uint64_t *record = calloc(1, size), start = now.tv_sec * 1000000000ul + now.tv_nsec;
+    uint64_t *record = started[buffered[kind].context] ? add_record(work_buffer, 1, kind, size) : malloc(size);
+    uint64_t start = now.tv_sec * 1000000000ul + now.tv_nsec;
     memcpy(record, (uint64_t[]){size, kind | 2ul << 32, id, 0, gettid(), start, start + 1500}, 56);
-    if (started[buffered[kind].context]) *(ready[waiting++] = malloc(16)) = (struct header){1, kind, record};
     return record;
 }
 
+void hip_choose(int other) { kernel = KERNEL_ID + other; }
+
 void hip_call(int operation) {
+    if (operation == WAIT) wait_for_readings();
     pthread_mutex_lock(&mutex);
     uint64_t id = ++correlation, slot;
     tell(HIP, operation, 1, id, &slot, NULL);
     if (operation == LAUNCH) {
         void *record = buffer_record(DISPATCHES, 184, id);
-        memcpy(&AT(char, record, 56), (uint64_t[]){128, GPU, 0xabc, KERNEL_ID, id}, 40);
+        memcpy(&AT(char, record, 56), (uint64_t[]){128, GPU, 0xabc, kernel, id}, 40);
         memcpy(&AT(char, record, 96), (uint32_t[]){16, 512, 256, 1, 1, 1024, 2, 1}, 32);
+        uint64_t enqueued[19] = {152};
+        memcpy(&enqueued[3], &AT(char, record, 56), 128);
+        tell(ENQUEUES, 1, 1, id, &slot, enqueued), tell(ENQUEUES, 1, 2, id, &slot, enqueued);
+        run_services(record);
     } else if (operation == COPY) {
         memcpy(&AT(char, buffer_record(COPIES, 96, id), 56), (uint64_t[]){GPU, CPU, 4096}, 24);
     }
@@ -173,9 +202,15 @@ void hip_start(void) {
     }
     pthread_t thread;
     pthread_create(&thread, NULL, endless, NULL);
-    uint64_t symbol[11] = {88, KERNEL_ID, 1, (uint64_t) "_Z15hipKernelLaunchPi.kd"}, slot;
-    AT(uint32_t, symbol, 60) = 24;
-    tell(CODE, 2, 1, 0, &slot, symbol);
+    const char *names[] = {"_Z15hipKernelLaunchPi.kd", "other.kd"};
+    uint64_t code_object[11] = {88, CODE_OBJECT, GPU, 0, 0, LOADED, 0x2000, LOADED}, slot;
+    runtime_is_up = 1;
+    tell(CODE, 1, 1, 0, &slot, code_object);
+    for (int other = 0; other < 2; other++) {
+        uint64_t symbol[11] = {88, KERNEL_ID + other, CODE_OBJECT, (uint64_t)names[other]};
+        AT(uint32_t, symbol, 60) = 24, AT(uint64_t, symbol, 80) = LOADED + 0x1000 + 0x800 * other;
+        tell(CODE, 2, 1, 0, &slot, symbol);
+    }
 }
 
 #endif

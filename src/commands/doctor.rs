@@ -46,8 +46,9 @@ fn cuda() -> Finding {
 }
 
 fn rocm() -> Finding {
-    let sdk =
-        probe::rocm_sdk().map_err(|why| (why, "on a machine with an AMD GPU, install ROCm 7, or set ROCM_PATH"))?;
+    let sdk = probe::rocm_library()
+        .map(|it| it.about)
+        .map_err(|why| (why, "on a machine with an AMD GPU, install ROCm 7, or set ROCM_PATH"))?;
     let remedy = "load the amdgpu driver and join the group render; give a container /dev/kfd and /dev/dri";
     access("/dev/kfd", AccessFlags::R_OK | AccessFlags::W_OK)
         .map_err(|error| (format!("{sdk} cannot use /dev/kfd: {}", error.desc()), remedy))?;

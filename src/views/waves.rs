@@ -20,7 +20,8 @@ pub struct Waves(HashMap<(TrackId, NameId, Option<i64>), Tally>);
 struct Tally {
     waves: u64,
     wave_ns: u64,
-    barrier_ns: Option<u64>,
+    /// Of the waves whose barriers were traced: their waits, and their lives.
+    barriers_ns: Option<(u64, u64)>,
     blocks: HashMap<i64, Block>,
     /// Waves whose block is unknown. Each counts as one.
     lone: Vec<Block>,
@@ -32,6 +33,7 @@ struct Block {
     block: Option<i64>,
     engine: Option<u32>,
     unit: u32,
+    simd: Option<u8>,
     start_ns: i64,
     end_ns: i64,
 }
@@ -39,6 +41,15 @@ struct Block {
 impl Block {
     fn duration_ns(&self) -> u64 {
         self.end_ns.abs_diff(self.start_ns)
+    }
+}
+
+impl fmt::Display for Block {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.block.iter().try_for_each(|block| write!(f, "block {block} on "))?;
+        self.engine.iter().try_for_each(|engine| write!(f, "engine {engine}, "))?;
+        write!(f, "unit {}", self.unit)?;
+        self.simd.iter().try_for_each(|simd| write!(f, ", SIMD {simd}"))
     }
 }
 
@@ -59,6 +70,8 @@ struct Launch<'a> {
     /// The lives of all waves, added up.
     wave_ns: u64,
     barrier_ns: Option<u64>,
+    /// Of the lives of the waves whose barriers were traced.
+    barrier_share: Option<f64>,
     median_block_ns: u64,
 }
 
@@ -84,19 +97,28 @@ struct Findings<'a> {
 impl View for Waves {
     fn take(&mut self, catalog: &Catalog, batch: &Batch) {
         let kind = catalog.kind(batch.kind);
-        let positions = ["dispatch", "block", "engine", "unit", "barrier_ns"].map(|name| kind.position(name));
+        let positions = ["dispatch", "block", "engine", "unit", "simd", "barrier_ns"].map(|name| kind.position(name));
         for row in batch.rows(kind).take_while(|_| kind.name == GPU_WAVE) {
-            let (event, [dispatch, block, engine, unit, barrier_ns]) =
+            let (event, [dispatch, block, engine, unit, simd, barrier_ns]) =
                 (row.event(), positions.map(|position| row.get(position).integer()));
             let device = catalog.device_of(event.track).map_or(catalog.root_of(event.track), |(device, _)| device);
             let tally = self.0.entry((device, event.name, dispatch)).or_default();
             tally.waves += 1;
             tally.wave_ns = tally.wave_ns.saturating_add(event.duration_ns);
             if let Some(barrier_ns) = barrier_ns {
-                tally.barrier_ns = Some(tally.barrier_ns.unwrap_or(0).saturating_add(barrier_ns as u64));
+                let (waits, lives) = tally.barriers_ns.unwrap_or_default();
+                tally.barriers_ns =
+                    Some((waits.saturating_add(barrier_ns as u64), lives.saturating_add(event.duration_ns)));
             }
             let (engine, unit) = (engine.map(|engine| engine as u32), unit.unwrap_or(0) as u32);
-            let wave = Block { block, engine, unit, start_ns: event.start_ns, end_ns: event.end_ns() };
+            let wave = Block {
+                block,
+                engine,
+                unit,
+                simd: simd.map(|simd| simd as u8),
+                start_ns: event.start_ns,
+                end_ns: event.end_ns(),
+            };
             match block {
                 Some(block) => {
                     let block = tally.blocks.entry(block).or_insert(wave);
@@ -157,7 +179,8 @@ impl Tally {
             imbalance: busy_ns.iter().map(|busy| busy * units as f64 / all_busy_ns).fold(1.0, f64::max),
             tail_ns: ends_ns[units - 1].abs_diff(ends_ns[(units - 1) / 2]),
             wave_ns: self.wave_ns,
-            barrier_ns: self.barrier_ns,
+            barrier_ns: self.barriers_ns.map(|(waits, _)| waits),
+            barrier_share: self.barriers_ns.map(|(waits, lives)| waits as f64 / lives.max(1) as f64),
             median_block_ns: blocks[blocks.len() / 2].duration_ns(),
         };
         (launch, blocks)
@@ -180,21 +203,19 @@ impl fmt::Display for Findings<'_> {
                 it.units.to_string(),
                 format!("{:.2}x", it.imbalance),
                 percent(it.tail_ns, it.duration_ns),
-                or_dash(it.barrier_ns.map(|barrier_ns| percent(barrier_ns, it.wave_ns))),
+                or_dash(it.barrier_share.map(|share| format!("{:.1}%", 100.0 * share))),
                 or_dash(it.dispatch),
                 it.kernel.to_owned(),
             ]);
         }
         write!(f, "Longest launches, of {} with {} waves\n{table}", self.launch_count, self.waves)?;
         let Some(first) = self.slowest_blocks.first() else { return Ok(()) };
-        let mut table = Table::new(["time", "of median", "block", "engine", "unit", "dispatch", "kernel"]);
+        let mut table = Table::new(["time", "of median", "which", "dispatch", "kernel"]);
         for it in &self.slowest_blocks {
             table.row([
                 duration(it.duration_ns),
                 format!("{:.2}x", it.duration_ns as f64 / it.median_block_ns.max(1) as f64),
-                or_dash(it.block.block),
-                or_dash(it.block.engine),
-                it.block.unit.to_string(),
+                it.block.to_string(),
                 or_dash(it.dispatch),
                 it.kernel.to_owned(),
             ]);

@@ -2,7 +2,9 @@
 
 use foldhash::HashMap;
 use tracebus_plugin_api::kinds::{Code, PcSample};
-use tracebus_plugin_api::{Event, KindId, NameId, Sink, Type, Value};
+use tracebus_plugin_api::{Event, Kind, KindId, NameId, Sink, Type, Value};
+
+use super::bits;
 
 pub const UNKNOWN_KERNEL: &str = "(unknown kernel)";
 
@@ -75,6 +77,11 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// From the word that gfx12 packs the counts into.
+    pub fn memory(word: u64) -> [Option<u64>; 6] {
+        [(5, 0), (11, 6), (14, 12), (20, 15), (26, 21), (31, 27)].map(|(high, low)| Some(bits(word, high, low)))
+    }
+
     /// From the SDK's names, such as `ROCPROFILER_PC_SAMPLING_INSTRUCTION_TYPE_VALU`.
     pub fn named(issued: bool, instruction_type: &str, reason: &str, wave_count: Option<u64>) -> Self {
         let number = |names: &[&str], prefix: &str, name: &str| {
@@ -87,6 +94,7 @@ impl Snapshot {
     }
 }
 
+#[derive(Clone)]
 pub struct Writer {
     kind: KindId,
     pipes: HashMap<u64, NameId>,
@@ -94,7 +102,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(sink: &mut Sink) -> Self {
+    pub fn kind() -> Kind {
         let kind = PcSample::kind()
             .field("issued", Type::Bool)
             .field("dual_issue", Type::Bool)
@@ -105,8 +113,11 @@ impl Writer {
             .field("exec_mask", Type::Address);
         let numbers = ["wave_count", "correlation_id", "external_correlation_id", "wave_in_group"].into_iter();
         let numbers = numbers.chain(["workgroup_x", "workgroup_y", "workgroup_z"]).chain(HARDWARE).chain(MEMORY);
-        let kind = numbers.fold(kind, |kind, name| kind.field(name, Type::Uint));
-        Writer { kind: sink.kind(kind), pipes: HashMap::default(), values: Vec::new() }
+        numbers.fold(kind, |kind, name| kind.field(name, Type::Uint))
+    }
+
+    pub fn new(sink: &mut Sink) -> Self {
+        Writer { kind: sink.kind(Writer::kind()), pipes: HashMap::default(), values: Vec::new() }
     }
 
     pub fn write(&mut self, sink: &mut Sink, event: Event, sample: &Sample) {

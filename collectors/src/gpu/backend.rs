@@ -29,7 +29,9 @@ impl Backend {
             Backend::Rocm => Ok(Vendor::Rocm),
             Backend::Auto => match driver::devices() {
                 Ok(_) => Ok(Vendor::Cuda),
-                Err(_) if std::path::Path::new("/dev/kfd").exists() => Ok(Vendor::Rocm),
+                Err(_) if std::path::Path::new("/dev/kfd").exists() || super::rocm::devices().is_ok() => {
+                    Ok(Vendor::Rocm)
+                }
                 Err((why, remedy)) => Err(anyhow!("there is no GPU: {why}, and there is no /dev/kfd; {remedy}")),
             },
         }
@@ -47,6 +49,8 @@ impl Backend {
 impl Vendor {
     /// PM sampling, the range profiler, PC sampling and the Sanitizer API each fail beside any other, mostly silently.
     pub const CUDA_PROFILER: (Vendor, &str) = (Vendor::Cuda, "the device's profiler");
+    /// rocprofiler-sdk cannot count and sample PCs at once.
+    pub const ROCM_COUNTERS: (Vendor, &str) = (Vendor::Rocm, "the device's counters");
 
     pub fn title(self) -> &'static str {
         match self {

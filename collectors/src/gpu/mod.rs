@@ -3,6 +3,7 @@
 mod backend;
 pub(crate) mod background;
 pub(crate) mod in_kernel;
+pub(crate) mod rocm;
 pub(crate) mod selection;
 
 pub use crate::gpu_counters::list as list_counters;
@@ -16,11 +17,15 @@ use crate::{gpu_counters, gpu_telemetry, pc_sampling, thread_trace};
 
 /// For `tracebus doctor`: what each collector would use, or what it lacks.
 pub fn findings() -> [(&'static str, Result<String, Lack>); 4] {
+    let [counters, sampling, tracing] = match Backend::Auto.vendor() {
+        Ok(Vendor::Rocm) => rocm::findings(),
+        _ => [gpu_counters::finding(), pc_sampling::finding(), thread_trace::finding()],
+    };
     [
         ("gpu-telemetry", gpu_telemetry::finding()),
-        ("gpu-counters", gpu_counters::finding()),
-        ("pc-sampling", pc_sampling::finding()),
-        ("thread-trace", thread_trace::finding()),
+        ("gpu-counters", counters),
+        ("pc-sampling", sampling),
+        ("thread-trace", tracing),
     ]
 }
 

@@ -25,6 +25,12 @@ impl TryFrom<String> for Kernels {
 #[schemars(inline, !try_from, with = "String", extend("type" = ["string", "integer"]))]
 pub struct Launches(pub(super) String);
 
+impl Launches {
+    pub fn are_all(&self) -> bool {
+        parse_launches(&self.0).is_ok_and(|ranges| ranges.contains(&(1..=u64::MAX)))
+    }
+}
+
 impl Default for Launches {
     fn default() -> Self {
         Launches("1".to_owned())

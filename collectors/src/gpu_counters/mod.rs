@@ -3,6 +3,7 @@
 mod cuda;
 mod over_time;
 mod per_kernel;
+mod rocm;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -42,13 +43,12 @@ register!(Plugin::collector::<Settings>("gpu-counters"));
 
 impl CollectorConfig for Settings {
     fn claims(&self) -> Vec<Claim> {
-        self.backend.claims(match self.mode {
-            Mode::Time | Mode::Kernel => &[Vendor::CUDA_PROFILER],
-        })
+        self.backend.claims(&[Vendor::CUDA_PROFILER, Vendor::ROCM_COUNTERS])
     }
 
     fn companions(&self) -> &'static [&'static str] {
-        if self.mode == Mode::Kernel { &["gpu-dispatch"] } else { &[] }
+        let is_in_program = self.mode == Mode::Kernel || self.backend.vendor().is_ok_and(|it| it == Vendor::Rocm);
+        if is_in_program { &["gpu-dispatch"] } else { &[] }
     }
 
     fn start(&self, launch: &mut Launch, sink: &mut Sink) -> Result<Box<dyn Collector>> {
@@ -60,7 +60,7 @@ impl CollectorConfig for Settings {
         ensure!((10..=100_000).contains(&self.interval_us), "interval_us is out of range; use 10 to 100000");
         match self.backend.vendor()? {
             Vendor::Cuda => cuda::start(self, launch, sink),
-            vendor @ Vendor::Rocm => Err(vendor.unsupported()),
+            Vendor::Rocm => rocm::start(self, launch, sink),
         }
     }
 }
@@ -69,6 +69,6 @@ impl CollectorConfig for Settings {
 pub fn list() -> Result<String> {
     match Backend::Auto.vendor()? {
         Vendor::Cuda => cuda::list(),
-        vendor @ Vendor::Rocm => Err(vendor.unsupported()),
+        Vendor::Rocm => rocm::list(),
     }
 }

@@ -25,9 +25,13 @@ struct Device {
     missing: u64,
 }
 
+pub fn kind(sink: &mut Sink) -> KindId {
+    sink.kind(Kind::new(GPU_COUNTER_SAMPLE, Shape::Counter).field("value", Type::Float))
+}
+
 impl OverTime {
     pub fn new(names: &[&str], interval_ns: u64, sink: &mut Sink) -> Self {
-        let kind = sink.kind(Kind::new(GPU_COUNTER_SAMPLE, Shape::Counter).field("value", Type::Float));
+        let kind = kind(sink);
         OverTime { kind, names: names.iter().map(|name| sink.name(name)).collect(), interval_ns, devices: Vec::new() }
     }
 

@@ -1,6 +1,7 @@
 //! The `pc-sampling` collector.
 
 mod cuda;
+mod rocm;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -38,7 +39,7 @@ register!(Plugin::collector::<Settings>("pc-sampling"));
 
 impl CollectorConfig for Settings {
     fn claims(&self) -> Vec<Claim> {
-        self.backend.claims(&[Vendor::CUDA_PROFILER])
+        self.backend.claims(&[Vendor::CUDA_PROFILER, Vendor::ROCM_COUNTERS])
     }
 
     fn companions(&self) -> &'static [&'static str] {
@@ -58,7 +59,7 @@ impl CollectorConfig for Settings {
         );
         match self.backend.vendor()? {
             Vendor::Cuda => cuda::start(self, launch, sink),
-            vendor @ Vendor::Rocm => Err(vendor.unsupported()),
+            Vendor::Rocm => rocm::start(self, launch, sink),
         }
     }
 }

@@ -1,7 +1,10 @@
 //! The `thread-trace` collector.
 
 mod cuda;
+mod rocm;
 mod warps;
+
+use std::num::NonZeroU32;
 
 use bytesize::ByteSize;
 use schemars::JsonSchema;
@@ -27,6 +30,10 @@ settings! {
         /// The device memory for the trace of one launch, such as "5120 MB".
         #[schemars(with = "String")]
         buffer: ByteSize = ByteSize::mib(256),
+        /// On ROCm: a bit for each shader engine to trace. Without it, all for occupancy and the first for detail.
+        engines: Option<NonZeroU32> = None,
+        /// On ROCm: the CU of each engine whose instructions are traced, from 0 to 15.
+        unit: u8 = 1,
     }
 }
 
@@ -53,7 +60,7 @@ impl CollectorConfig for Settings {
         ensure!(sizes.contains(&self.buffer), "the buffer is out of range; use 4 KiB to 128 GiB, as in \"512 MB\"");
         match self.backend.vendor()? {
             Vendor::Cuda => cuda::start(self, launch, sink),
-            vendor @ Vendor::Rocm => Err(vendor.unsupported()),
+            Vendor::Rocm => rocm::start(self, launch, sink),
         }
     }
 }

@@ -12,7 +12,7 @@ use super::inputs::Recognized;
 const SOURCES: [&str; 4] = ["perfetto", "rocprofv3-json", "rocprofv3-csv", "rocpd"];
 
 static EVENT_FILE: LazyLock<Regex> = LazyLock::new(|| {
-    let tables = "(?:kernel|[a-z]+_api|memory_copy|memory_allocation|scratch_memory)_trace|counter_collection";
+    let tables = "(?:kernel|[a-z]+_api|memory_copy|memory_allocation|scratch_memory)_trace|counter_collection|pc_sampling_[a-z_]+";
     Regex::new(&format!(r"^(.+?)_(?:results|{tables})\.")).expect("the pattern is valid")
 });
 
@@ -38,7 +38,10 @@ pub fn remove(inputs: &mut Vec<Recognized>) -> Vec<String> {
             holders?.pop()
         };
         inputs.retain(|input| {
-            let Some(other) = holder(input).filter(|_| input.name == source) else { return true };
+            // The database has no PC samples.
+            let has_samples =
+                input.files.iter().filter_map(|file| file.file_name()?.to_str()).any(|it| it.contains("_pc_sampling_"));
+            let Some(other) = holder(input).filter(|_| input.name == source && !has_samples) else { return true };
             let path = input.input.path().display();
             notes.push(format!("{path} was not read as {source}: the same run is read as {other}"));
             false

@@ -23,11 +23,11 @@ pub fn opencl_loader() -> Option<(String, u32)> {
     Some((shown_path_of(api.clGetPlatformIDs as usize), platforms))
 }
 
-/// The version and path of rocprofiler-sdk, or why it is of no use.
-pub fn rocm_sdk() -> Result<String, String> {
+/// rocprofiler-sdk, or why it is of no use.
+pub fn rocm_library() -> Result<super::rocm::Library, String> {
     const NAME: &CStr = c"librocprofiler-sdk.so.1";
     let roots = sys::variable(c"ROCM_PATH").into_iter().chain([c"/opt/rocm"]);
     let mut paths = roots.filter_map(|root| CString::new([root.to_bytes(), b"/lib/", NAME.to_bytes()].concat()).ok());
     open(NAME, 0).or_else(|| paths.find_map(|path| open(&path, 0))).ok_or("librocprofiler-sdk.so.1 was not found")?;
-    super::rocm::describe_loaded()
+    super::rocm::Library::at(0)
 }

@@ -21,6 +21,12 @@ pub const WAVES: u8 = 13;
 /// The body is any number of [`Instruction`]s, of any kernel since the last [`WAVES_END`].
 pub const INSTRUCTIONS: u8 = 14;
 pub const WAVES_END: u8 = 15;
+/// The body is any number of [`SdkSample`]s.
+pub const SDK_SAMPLES: u8 = 32;
+/// The body is a [`TraceFile`].
+pub const TRACE_FILE: u8 = 33;
+/// The body is the kernel's dispatch id, its code object and its offset there.
+pub const TRACED_KERNEL: u8 = 34;
 
 /// The environment variable for one setting of the collector on a channel. `backend` turns it on.
 pub fn variable(channel: u8, setting: &str) -> String {
@@ -107,5 +113,62 @@ impl Instruction {
             lanes: (what >> 8) as u8,
             bytes: (what >> 16) as u16,
         }
+    }
+}
+
+/// A PC sample as rocprofiler-sdk lays it out. In place of its size, it has its kind and the dictionary entry of
+/// its kernel's name.
+#[derive(Clone, Copy)]
+pub struct SdkSample(pub [u64; 13]);
+
+impl SdkSample {
+    const HOST_TRAP: u32 = 2;
+    const STOCHASTIC: u32 = 3;
+
+    /// `None` for another kind of record, or one that is too short.
+    pub fn new(kind: u32, record: &[u64]) -> Option<Self> {
+        let length = [(SdkSample::HOST_TRAP, 11), (SdkSample::STOCHASTIC, 13)].into_iter().find(|it| it.0 == kind)?.1;
+        let mut words = [0; _];
+        words[..length].copy_from_slice(record.get(..length)?);
+        words[0] = kind.into();
+        Some(SdkSample(words))
+    }
+
+    pub fn of_kernel(mut self, name: u32) -> Self {
+        self.0[0] = join(self.0[0] as u32, name);
+        self
+    }
+
+    pub fn kernel(&self) -> u32 {
+        split(self.0[0]).1
+    }
+
+    pub fn is_stochastic(&self) -> bool {
+        self.0[0] as u32 == SdkSample::STOCHASTIC
+    }
+
+    pub fn dispatch(&self) -> u64 {
+        self.0[if self.is_stochastic() { 9 } else { 6 }]
+    }
+}
+
+/// The stream of one shader engine, which the agent has saved in the collector's folder.
+#[derive(Clone, Copy)]
+pub struct TraceFile {
+    pub pid: u64,
+    /// When it was saved.
+    pub stamp: u64,
+    pub engine: u64,
+    /// 0 for a trace of the whole device.
+    pub dispatch: u64,
+}
+
+impl TraceFile {
+    pub fn encode(&self) -> [u64; 4] {
+        [self.pid, self.stamp, self.engine, self.dispatch]
+    }
+
+    pub fn name(&self) -> String {
+        format!("{}-{}-{}-{}.att", self.pid, self.stamp, self.engine, self.dispatch)
     }
 }

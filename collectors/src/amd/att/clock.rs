@@ -2,7 +2,7 @@
 
 use tracebus_plugin_api::ClockMap;
 
-use super::timeline::Stream;
+use super::timeline::{Anchor, Stream};
 
 /// Near the clock of current chips under load. It also turns gfx9's steps of 4 cycles into whole nanoseconds.
 const ASSUMED_MHZ: u32 = 2000;
@@ -43,18 +43,16 @@ impl Realtime {
             let mhz = stream.clock_mhz.unwrap_or(ASSUMED_MHZ);
             let why = if stream.clock_mhz.is_some() { "as set" } else { "for want of realtime records" };
             stream.sink.note(format!("the thread trace's times assume a shader clock of {mhz} MHz, {why}"));
-            let (cycle, ns) = readings.first().copied().unwrap_or((0, stream.start_ns));
+            let (Anchor::Realtime(start_ns) | Anchor::Start(start_ns) | Anchor::FirstWave(start_ns)) = stream.anchor;
+            let (cycle, ns) = readings.first().copied().unwrap_or((0, start_ns));
             // A long line, whose slope loses nothing to rounding.
             readings = vec![(cycle, ns), (cycle + (u64::from(mhz) << 20), ns.saturating_add(1000 << 20))];
         }
-        let map = |shift_ns: i64| {
-            let mut map = ClockMap::new(readings[0].0, readings[0].1.saturating_add(shift_ns));
-            readings.iter().for_each(|&(cycle, ns)| map.add(cycle, ns.saturating_add(shift_ns)));
-            // The map is slow past its last reading.
-            let far = readings[readings.len() - 1].0 + (1 << 40);
-            map.add(far, map.to_ns(far));
-            map
-        };
-        map(if stream.is_live { stream.start_ns.saturating_sub(map(0).to_ns(0)) } else { 0 })
+        let mut map = ClockMap::new(readings[0].0, readings[0].1);
+        readings.iter().for_each(|&(cycle, ns)| map.add(cycle, ns));
+        // The map is slow past its last reading.
+        let far = readings[readings.len() - 1].0 + (1 << 40);
+        map.add(far, map.to_ns(far));
+        map
     }
 }

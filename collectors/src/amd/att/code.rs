@@ -117,8 +117,8 @@ pub struct Program {
     lines_by_address: HashMap<Address, usize>,
     /// The names of kernels, by their entry.
     pub names: HashMap<Address, NameId>,
-    /// For waves that have no known entry.
-    pub default_name: Option<NameId>,
+    /// The kernel of all waves, if that is known.
+    pub sole_kernel: Option<NameId>,
     /// By kernel and category: what has no place in the listing.
     pub(super) unlisted: IndexMap<NameId, [Sum; Category::ALL.len()]>,
 }
@@ -159,7 +159,9 @@ impl Program {
 
     /// The name of the kernel that is entered at an address.
     pub fn kernel_at(&mut self, entry: Option<Address>, sink: &mut Sink) -> NameId {
-        let Some(entry) = entry else { return *self.default_name.get_or_insert_with(|| sink.name("wave")) };
+        let (Some(entry), None) = (entry, self.sole_kernel) else {
+            return self.sole_kernel.unwrap_or_else(|| sink.name(UNKNOWN_KERNEL));
+        };
         let listed = self.line_at(entry).and_then(|line| self.listing.lines[line].kernel);
         *self.names.entry(entry).or_insert_with(|| match (listed, entry) {
             (Some(kernel), _) => sink.name(&self.listing.kernels[kernel]),

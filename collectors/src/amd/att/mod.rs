@@ -25,7 +25,7 @@ use tracebus_plugin_api::Result;
 
 pub use clock::Realtime;
 pub use code::{Address, Category, Executed, Line, Listing, Program, Sum};
-pub use timeline::{Gpu, Slot, Stream, Timeline};
+pub use timeline::{Anchor, Gpu, Slot, Stream, Timeline};
 
 use super::bits;
 use bytes::Bytes;

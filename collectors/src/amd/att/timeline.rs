@@ -37,6 +37,15 @@ impl Gpu {
     }
 }
 
+/// Where a stream lies in time.
+#[derive(Clone, Copy)]
+pub enum Anchor {
+    /// On the GPU's realtime clock. A stream with no record of that starts at this time.
+    Realtime(i64),
+    Start(i64),
+    FirstWave(i64),
+}
+
 /// What the trace of one shader engine belongs to, and what is wanted of it.
 pub struct Stream<'a> {
     pub sink: &'a mut Sink,
@@ -46,9 +55,7 @@ pub struct Stream<'a> {
     pub label: &'a str,
     pub engine: u64,
     pub dispatch: Option<u64>,
-    /// The time of cycle 0, if the stream is live or has no realtime record.
-    pub start_ns: i64,
-    pub is_live: bool,
+    pub anchor: Anchor,
     /// Overrides the realtime records.
     pub clock_mhz: Option<u32>,
     pub occupancy_only: bool,
@@ -93,6 +100,7 @@ pub struct Trail {
 pub struct Timeline<'a> {
     pub stream: Stream<'a>,
     clock: ClockMap,
+    shift_ns: i64,
     wave: KindId,
     instruction: KindId,
     occupancy: (KindId, NameId),
@@ -110,8 +118,13 @@ pub struct Timeline<'a> {
 
 impl<'a> Timeline<'a> {
     pub fn new(mut stream: Stream<'a>, realtime: Realtime) -> Self {
+        let clock = realtime.into_map(&mut stream);
         Timeline {
-            clock: realtime.into_map(&mut stream),
+            shift_ns: match stream.anchor {
+                Anchor::Realtime(_) => 0,
+                Anchor::Start(time_ns) | Anchor::FirstWave(time_ns) => time_ns.saturating_sub(clock.to_ns(0)),
+            },
+            clock,
             wave: stream.sink.kind(Wave::kind()),
             instruction: stream.sink.kind(Instruction::kind()),
             occupancy: (stream.sink.kind(Occupancy::kind()), stream.sink.name(Occupancy::NAME)),
@@ -128,7 +141,7 @@ impl<'a> Timeline<'a> {
 
     #[inline(always)]
     pub fn ns(&self, cycle: i64) -> i64 {
-        self.clock.to_ns(cycle.max(0) as u64)
+        self.clock.to_ns(cycle.max(0) as u64).saturating_add(self.shift_ns)
     }
 
     /// The track of the engine, or of the unit, SIMD and slot with these numbers.
@@ -164,6 +177,10 @@ impl<'a> Timeline<'a> {
 
     /// `false` if the slot is taken, and its wave goes on.
     pub fn start(&mut self, slot: Slot, cycle: i64, kernel: NameId) -> bool {
+        if let Anchor::FirstWave(time_ns) = self.stream.anchor {
+            self.shift_ns = time_ns.saturating_sub(self.clock.to_ns(cycle as u64));
+            self.stream.anchor = Anchor::Start(self.ns(0));
+        }
         match self.slots.get(&slot) {
             Some(Some(earlier)) if earlier.losses == self.faults.losses => {
                 self.damage("a wave starts in a slot that is taken; the stream is damaged", cycle);

@@ -100,7 +100,6 @@ fn gfx12_snapshot([data, data1, data2]: [u64; 3]) -> Option<Snapshot> {
         reason: GFX12_REASONS[bits(data, 8, 6) as usize],
         arbiter: [bits(data1, 12, 6), bits(data1, 20, 14)].map(|mask| pipes(mask, &GFX12_PIPES)),
         wave_count: Some(bits(data1, 5, 0)),
-        memory: [(5, 0), (11, 6), (14, 12), (20, 15), (26, 21), (31, 27)]
-            .map(|(high, low)| Some(bits(data2, high, low))),
+        memory: Snapshot::memory(data2),
     })
 }

@@ -13,7 +13,7 @@ use tracebus_plugin_api::kinds::PcSample;
 use tracebus_plugin_api::{Event, Input, Plugin, Result, Sink, Source, TrackId, register, settings};
 
 use super::import::Import;
-use crate::amd::att::{self, Format, Gpu, Listing, Program, Stream, Timeline};
+use crate::amd::att::{self, Anchor, Format, Gpu, Listing, Program, Stream, Timeline};
 use crate::amd::pc_samples::{self, UNKNOWN_KERNEL};
 use ui_output::Decoded;
 
@@ -184,13 +184,12 @@ impl Settings {
         let mut program = Program::new(listing);
         let mut stream = Stream {
             sink,
-            start_ns: gpu.end_ns,
+            anchor: Anchor::Realtime(gpu.end_ns),
             gpu,
             program: &mut program,
             label: "",
             engine: 0,
             dispatch: id.dispatch,
-            is_live: false,
             clock_mhz: self.clock_mhz.map(NonZeroU32::get),
             occupancy_only: self.occupancy_only,
             counter_names: &counter_names,

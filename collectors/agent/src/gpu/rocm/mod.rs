@@ -1,7 +1,11 @@
 //! ROCm, as a client of rocprofiler-sdk.
 
 mod calls;
+mod counters;
+mod inspection;
+mod pc_sampling;
 mod sdk;
+mod thread_trace;
 mod work;
 
 use std::ffi::{c_char, c_int, c_void};
@@ -12,15 +16,15 @@ use super::flusher::{Flusher, Runtime};
 use super::{guarded, report_note, report_problem};
 use crate::config::{self, Config, GpuCalls};
 use crate::hooks::libraries;
+pub use counters::{Counter, supported as supported_counters};
 use sdk::{ClientId, Handle, Sdk, Tool, check};
-
-const BUFFER_BYTES: usize = 1 << 20;
+pub use sdk::{Gpu, Library};
 
 pub(super) static FLUSHER: Flusher = Flusher::new();
 static SESSION: OnceLock<Session> = OnceLock::new();
 
 struct Session {
-    api: Sdk,
+    api: &'static Sdk,
     /// The context that runs only during windows, and its buffer.
     context: Handle,
     buffer: Handle,
@@ -40,10 +44,6 @@ pub unsafe extern "C" fn configure(_: u32, _: *const c_char, _: u32, client: *mu
     &TOOL
 }
 
-pub(super) fn describe_loaded() -> Result<String, String> {
-    Sdk::at(0).map(|(_, about)| about)
-}
-
 /// The first argument is a function of the SDK, which tells us where that is.
 extern "C" fn initialize(function_of_sdk: *mut c_void, _: *mut c_void) -> c_int {
     guarded(|| {
@@ -59,9 +59,9 @@ extern "C" fn finalize(_: *mut c_void) {
 }
 
 fn attach(function_of_sdk: usize, config: &'static Config) -> Result<(), String> {
-    let (api, about) = Sdk::at(function_of_sdk)?;
+    let library @ Library { api, about, .. }: &'static Library = Box::leak(Box::new(Library::at(function_of_sdk)?));
     libraries::mark_as_tool_code(api.rocprofiler_create_context as usize);
-    let (mut always, mut context, mut buffer) = (0, 0, 0);
+    let (always, context, buffer);
     // SAFETY: the calls follow the SDK's documented order, with callbacks that live as long as the process.
     unsafe {
         let listen = |context, kind, operations: &[i32], callback: sdk::Callback| {
@@ -70,7 +70,7 @@ fn attach(function_of_sdk: usize, config: &'static Config) -> Result<(), String>
                 (api.rocprofiler_configure_callback_tracing_service)(context, kind, list, count, callback, null_mut());
             check("configure_callback_tracing_service", status)
         };
-        check("create_context", (api.rocprofiler_create_context)(&mut always))?;
+        always = api.new_context()?;
         for kind in [sdk::CALLBACK_MARKERS, sdk::CALLBACK_MARKER_CONTROL, sdk::CALLBACK_MARKER_NAMES] {
             listen(always, kind, &[], calls::on_marker)?;
         }
@@ -78,16 +78,12 @@ fn attach(function_of_sdk: usize, config: &'static Config) -> Result<(), String>
             return check("start_context", (api.rocprofiler_start_context)(always));
         }
         listen(always, sdk::CALLBACK_CODE_OBJECTS, &[], work::on_code_object)?;
-        let status = (api.rocprofiler_query_available_agents)(1, work::on_agents, size_of::<sdk::Agent>(), null_mut());
-        check("query_available_agents", status)?;
-        check("create_context", (api.rocprofiler_create_context)(&mut context))?;
-        listen(context, sdk::HIP_CALLS, &calls::survey(&api, config.gpu_calls), calls::on_hip_call)?;
-        let (watermark, policy) = (BUFFER_BYTES / 2, sdk::POLICY_LOSSLESS);
-        let create = api.rocprofiler_create_buffer;
-        check(
-            "create_buffer",
-            create(context, BUFFER_BYTES, watermark, policy, work::on_buffer, null_mut(), &mut buffer),
-        )?;
+        let gpus = api.gpus()?;
+        work::learn(&gpus);
+        inspection::start(library, &gpus);
+        context = api.new_context()?;
+        listen(context, sdk::HIP_CALLS, &calls::survey(api, config.gpu_calls), calls::on_hip_call)?;
+        buffer = api.new_buffer(context, work::on_buffer, 0)?;
         for kind in [sdk::BUFFER_DISPATCHES, sdk::BUFFER_COPIES] {
             let status = (api.rocprofiler_configure_buffer_tracing_service)(context, kind, null(), 0, buffer);
             check("configure_buffer_tracing_service", status)?;
@@ -104,6 +100,7 @@ impl Runtime for Session {
     }
 
     fn switch(&self, on: bool) {
+        inspection::switch(on);
         let call = if on { self.api.rocprofiler_start_context } else { self.api.rocprofiler_stop_context };
         // SAFETY: the context is ours.
         if let (true, Err(reason)) = (on, check("start_context", unsafe { call(self.context) })) {
@@ -112,7 +109,8 @@ impl Runtime for Session {
     }
 
     /// The SDK waits for running work itself before it finalizes its tools.
-    fn flush(&self, _: bool) -> u64 {
+    fn flush(&self, forced: bool) -> u64 {
+        inspection::flush(forced);
         // SAFETY: the buffer is ours.
         unsafe { (self.api.rocprofiler_flush_buffer)(self.buffer) };
         0

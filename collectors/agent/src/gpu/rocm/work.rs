@@ -1,14 +1,18 @@
 //! What the devices did, from the SDK's buffer, with the names that its ids stand for.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 use std::sync::{LazyLock, Mutex};
 
 use foldhash::HashMap;
 use tracebus_abi::{array, bytes};
 
-use super::sdk::{self, Agent, CallbackRecord, Dispatch, Handle, KernelSymbol, RecordHeader, Timed};
+use super::inspection::{self, Symbol};
+use super::sdk::{
+    self, CallbackRecord, CodeObject, Dispatch, DispatchInfo, Gpu, Handle, KernelSymbol, RecordHeader, Timed,
+};
+use super::thread_trace;
 use crate::gpu::{guarded, intern, lock, report_problem, write};
-use crate::protocol::gpu::{Kernel, Runtime, Task, Work};
+use crate::protocol::gpu::{Kernel, Runtime, Task, Timing, Work};
 use crate::transport::Thread;
 
 #[derive(Default)]
@@ -23,26 +27,40 @@ struct Known {
 
 static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
 
-pub unsafe extern "C" fn on_agents(_: u32, agents: *const *const Agent, count: usize, _: *mut c_void) -> c_int {
-    // SAFETY: the SDK passes that many agents, each with a C string or null as its name.
-    unsafe {
-        let gpus =
-            array(agents, count).iter().filter_map(|agent| agent.as_ref()).filter(|it| it.kind == sdk::AGENT_GPU);
-        lock(&KNOWN).gpus.extend(gpus.map(|gpu| (gpu.id, (gpu.index_in_kind, intern(bytes(gpu.product_name))))));
-    }
-    sdk::SUCCESS
+pub fn learn(gpus: &[Gpu]) {
+    lock(&KNOWN).gpus.extend(gpus.iter().map(|gpu| (gpu.agent, (gpu.index, intern(gpu.name.as_bytes())))));
+}
+
+/// The index, and the dictionary entry of the name.
+pub fn device(agent: Handle) -> (u32, u32) {
+    lock(&KNOWN).gpus.get(&agent).copied().unwrap_or_default()
+}
+
+/// A dictionary entry.
+pub fn kernel_name(kernel: u64) -> u32 {
+    lock(&KNOWN).kernels.get(&kernel).map_or(0, |&(name, _)| name)
 }
 
 pub unsafe extern "C" fn on_code_object(record: CallbackRecord, _: *mut u64, _: *mut c_void) {
-    if record.operation == sdk::OPERATION_KERNEL_SYMBOL && record.phase == sdk::PHASE_ENTER {
-        // SAFETY: this is the payload of that operation.
-        guarded(|| unsafe {
-            let symbol = &*record.payload.cast::<KernelSymbol>();
-            let name = bytes(symbol.name);
-            let name = intern(name.strip_suffix(b".kd").unwrap_or(name));
-            lock(&KNOWN).kernels.insert(symbol.id, (name, symbol.vector_registers));
-        });
-    }
+    // SAFETY: each operation has its payload.
+    guarded(|| unsafe {
+        match (record.phase, record.operation) {
+            (sdk::PHASE_ENTER, sdk::OPERATION_CODE_OBJECT) => {
+                let object = &*record.payload.cast::<CodeObject>();
+                inspection::load(|loaded| _ = loaded.deltas.insert(object.id, object.delta));
+            }
+            (sdk::PHASE_ENTER, sdk::OPERATION_KERNEL_SYMBOL) => {
+                let &KernelSymbol { id, name, vector_registers, code_object, address, .. } = &*record.payload.cast();
+                let text = bytes(name).strip_suffix(b".kd").unwrap_or(bytes(name));
+                let name = intern(text);
+                lock(&KNOWN).kernels.insert(id, (name, vector_registers));
+                inspection::load(|loaded| {
+                    _ = loaded.symbols.insert(id, Symbol { text: text.into(), code_object, address })
+                });
+            }
+            _ => {}
+        }
+    });
 }
 
 pub unsafe extern "C" fn on_buffer(
@@ -79,38 +97,41 @@ pub unsafe extern "C" fn on_buffer(
     });
 }
 
-fn work(timed: &Timed, name: u32, (device, device_name): (u32, u32), queue: u32, task: Task) -> Work {
-    let (correlation, tid, &Timed { start_ns, end_ns, .. }) = (timed.correlation as u32, timed.thread as u32, timed);
-    Work {
-        runtime: Runtime::Rocm,
-        correlation,
-        name,
-        device_name,
-        device,
-        queue,
-        tid,
-        queued_ns: 0,
-        start_ns,
-        end_ns,
-        task,
-    }
+fn dispatch(timed: &Timed, Dispatch { info, .. }: &Dispatch) -> Work {
+    let timing = if inspection::was_serialized(info.id) { Timing::Serialized } else { Timing::Undisturbed };
+    let work =
+        Work { tid: timed.thread as u32, ..kernel(timed.correlation, [timed.start_ns, timed.end_ns], info, timing) };
+    thread_trace::describe(&work, info);
+    work
 }
 
-fn dispatch(timed: &Timed, record: &Dispatch) -> Work {
+pub fn kernel(correlation: u64, times_ns: [u64; 2], info: &DispatchInfo, timing: Timing) -> Work {
     let mut known = lock(&KNOWN);
-    let (name, registers) = known.kernels.get(&record.kernel).copied().unwrap_or_default();
-    let &Dispatch { workgroup, shared_bytes, scratch_bytes, .. } = record;
-    let kernel = Kernel {
-        grid: record.grid.map(u64::from),
-        workgroup,
-        shared_bytes,
-        scratch_bytes,
-        registers,
-        ..Kernel::default()
-    };
+    let (name, registers) = known.kernels.get(&info.kernel).copied().unwrap_or_default();
+    let &DispatchInfo { workgroup, shared_bytes, scratch_bytes, .. } = info;
+    let kernel = Kernel { grid: info.grid.map(u64::from), workgroup, shared_bytes, scratch_bytes, registers, timing };
     let next = known.queues.len() as u32 + 1;
-    let queue = *known.queues.entry(record.queue).or_insert(next);
-    work(timed, name, known.gpus.get(&record.agent).copied().unwrap_or_default(), queue, Task::Kernel(kernel))
+    let queue = *known.queues.entry(info.queue).or_insert(next);
+    work(
+        correlation,
+        times_ns,
+        name,
+        known.gpus.get(&info.agent).copied().unwrap_or_default(),
+        queue,
+        Task::Kernel(kernel),
+    )
+}
+
+fn work(
+    correlation: u64,
+    [start_ns, end_ns]: [u64; 2],
+    name: u32,
+    (device, device_name): (u32, u32),
+    queue: u32,
+    task: Task,
+) -> Work {
+    let (runtime, correlation) = (Runtime::Rocm, correlation as u32);
+    Work { runtime, correlation, name, device_name, device, queue, tid: 0, queued_ns: 0, start_ns, end_ns, task }
 }
 
 fn copy(timed: &Timed, record: &sdk::Copy) -> Work {
@@ -123,5 +144,6 @@ fn copy(timed: &Timed, record: &sdk::Copy) -> Work {
     };
     let peers = source.zip(target).map(|(from, to)| [from.0, to.0]);
     let task = Task::Copy { bytes: record.bytes, peers };
-    work(timed, intern(name.as_bytes()), source.or(target).unwrap_or_default(), 0, task)
+    let (times_ns, device) = ([timed.start_ns, timed.end_ns], source.or(target).unwrap_or_default());
+    Work { tid: timed.thread as u32, ..work(timed.correlation, times_ns, intern(name.as_bytes()), device, 0, task) }
 }
