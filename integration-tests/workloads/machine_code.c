@@ -30,6 +30,8 @@ FUNCTION(bad_label, "inc %edi; 1: dec %edi; jle 2f; jmp *3f(%rip); 2: mov $8, %e
 FUNCTION(bad_data, "mov $6, %eax; ret; .byte 0x06, 0x07, 0xff, 0xff");
 FUNCTION(bad_count, "mov %edi, %ecx; jrcxz 1f; nop; nop; 1: mov $4, %eax; ret");
 FUNCTION(bad_part, ".cfi_def_cfa_offset 16; pop %rbx; mov $2, %eax; ret");
+__asm__(".globl bad_start");
+FUNCTION(bad_start, "nopl 0(%rax,%rax,1); nop; jmp _start");
 FUNCTION(moved_to_part, "push %rbx; nop; nop; nop; nop; jmp bad_part");
 
 __attribute__((noipa)) long bad_caller(long value) { return dladdr(__builtin_return_address(0), &(Dl_info){0}) + value; }

@@ -21,8 +21,11 @@ const SKIPPED: [(&str, &str); 11] = [
 
 #[test]
 fn moved_instructions_and_all_registers_keep_their_meaning() {
-    let layouts: [(_, &[_]); 3] =
-        [("pie", &["-pie"]), ("fixed", &["-no-pie", "-fno-pie"]), ("packed", &["-Wl,-z,pack-relative-relocs"])];
+    let layouts: [(_, &[_]); 3] = [
+        ("pie", &["-pie"]),
+        ("fixed", &["-no-pie", "-fno-pie", "-Wl,--entry=bad_start"]),
+        ("packed", &["-Wl,-z,pack-relative-relocs"]),
+    ];
     for ((layout, flags), mode) in layouts.into_iter().flat_map(|layout| MODES.map(|mode| (layout, mode))) {
         let (program, scratch) = (built("machine_code", &format!("code-{layout}"), flags), Scratch::new());
         let run = mode.record(&scratch, Take::AtLeast(0), "--profile locks --format sqlite", &[&program]).complete();
@@ -33,6 +36,26 @@ fn moved_instructions_and_all_registers_keep_their_meaning() {
         assert_eq!(with("moved_"), [2, 2, 2, 2, 2, 8, 431, 2, 2], "{calls:?}");
         assert_eq!((&with("kept_")[1..], with("bad_")), (&[3000; 4][..], vec![]));
     }
+}
+
+/// The recorder takes the times for ticks, so only the counts mean anything.
+#[test]
+fn registers_are_kept_on_a_machine_without_a_usable_tsc() {
+    let (program, scratch) = (built("machine_code", "code-pie", &["-pie"]), Scratch::new());
+    let command = ["env", "TRACEBUS_AGENT_CLOCK=boottime", &program];
+    let run =
+        Mode::RunTime.record(&scratch, Take::Named("kept_*"), "--profile gpu --format sqlite", &command).expect(0);
+    assert_eq!((run.calls()["kept_x87"], run.stdout), (3000, untraced(&[&program])));
+}
+
+#[test]
+fn a_program_that_the_loader_is_told_to_run_is_traced() {
+    let (program, scratch) = (built("fibonacci", "fibonacci", &[]), Scratch::new());
+    let command = ["/lib64/ld-linux-x86-64.so.2", &program, "10"];
+    assert_eq!(
+        Mode::RunTime.record(&scratch, Take::Named("fib"), "--format sqlite", &command).complete().calls()["fib"],
+        177
+    );
 }
 
 #[test]
@@ -87,6 +110,7 @@ fn instrument_refuses_what_it_cannot_rewrite_and_leaves_no_file() {
         ("script", "not a 64-bit ELF file"),
         ("cut", "damaged"),
         ("arm", "only x86-64"),
+        (&built("fibonacci", "fibonacci-runtime", &["-Dleaf=caml_call_gc"]), "the OCaml runtime"),
         ("done", "instrumented already"),
         (&built("fibonacci", "fibonacci-static", &["-static"]), "not a dynamically linked executable"),
         (&built("fibonacci", "fibonacci-stripped", &["-s"]), "no function symbols"),

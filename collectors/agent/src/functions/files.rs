@@ -4,7 +4,7 @@
 //! this replaces the empty function that the loader calls, for debuggers, whenever its list has changed.
 
 use std::cell::UnsafeCell;
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
@@ -54,6 +54,7 @@ struct LoaderState {
 
 unsafe extern "C" {
     static _r_debug: LoaderState;
+    static program_invocation_name: *const c_char;
 }
 
 /// Called by the constructor, and before the first thread starts, which a library's constructor may do earlier.
@@ -142,13 +143,21 @@ fn scan(config: &Config) {
     });
 }
 
+/// The program's path if the loader was run as a command, and so is the process's executable; or else empty.
+fn loaders_argument() -> &'static [u8] {
+    // SAFETY: libc defines the variable, as a C string. The loader has a base unless the kernel took it for the program.
+    unsafe { if libc::getauxval(libc::AT_BASE) == 0 { bytes(program_invocation_name) } else { &[] } }
+}
+
 fn add(file: &Loaded, name: &[u8], config: &Config) {
     let (Some(planner), mut buffer) = (&config.planner, [0; libc::PATH_MAX as usize]) else { return };
     let mut link = |path| memory::read_link(path, &mut buffer).map_or(0, <[u8]>::len);
-    let (subject, length, separator) = match name {
-        [] => (Subject::Program, link(c"/proc/self/exe"), &b""[..]),
-        [b'/', ..] => (Subject::Library, 0, &b""[..]),
-        _ => (Subject::Library, link(c"/proc/self/cwd"), &b"/"[..]),
+    let (subject, name) =
+        if name.is_empty() { (Subject::Program, loaders_argument()) } else { (Subject::Library, name) };
+    let (length, separator) = match name {
+        [] => (link(c"/proc/self/exe"), &b""[..]),
+        [b'/', ..] => (0, &b""[..]),
+        _ => (link(c"/proc/self/cwd"), &b"/"[..]),
     };
     let report = |failure| writer::report(failure, if name.is_empty() { &buffer[..length] } else { name });
     let Some(place) = FILES.iter().position(|file| file.key.load(Relaxed) == 0) else {

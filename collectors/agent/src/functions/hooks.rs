@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use super::{ThreadState, stubs, writer};
 use crate::clock::Clock;
 use crate::config::Config;
+use crate::hooks::libraries;
 use crate::protocol::functions::{AreaHeader, BODY, SLOT_BYTES, op, stub};
 use crate::protocol::{Descriptor, Head, channel};
 use crate::transport::{Link, Thread};
@@ -17,6 +18,8 @@ use crate::transport::{Link, Thread};
 /// 0 for none.
 static MAX_DEPTH: AtomicUsize = AtomicUsize::new(0);
 static USES_TSC: AtomicBool = AtomicBool::new(false);
+/// Whether `clock_gettime` is libc's own, which uses no vector register.
+static HAS_PLAIN_CLOCK: AtomicBool = AtomicBool::new(false);
 /// 0 on a processor without `xsave`.
 static XSAVE_BYTES: AtomicUsize = AtomicUsize::new(0);
 
@@ -26,8 +29,14 @@ const XSAVE_MASK: u32 = 0xe7;
 const BLOCKED_SIGNALS: i64 = !(1 << (libc::SIGSEGV - 1) | 1 << (libc::SIGBUS - 1));
 
 pub fn configure(config: &Config) {
+    static DONE: AtomicBool = AtomicBool::new(false);
+    // A hypervisor takes microseconds over each `cpuid`.
+    if DONE.swap(true, Relaxed) {
+        return;
+    }
     MAX_DEPTH.store(config.function_depth, Relaxed);
     USES_TSC.store(config.clock == Clock::Tsc, Relaxed);
+    HAS_PLAIN_CLOCK.store(libraries::file_of(libc::clock_gettime as *const () as usize).starts_with(b"libc."), Relaxed);
     if std::arch::is_x86_feature_detected!("xsave") {
         let ends = [2, 5, 6, 7].map(|part| std::arch::x86_64::__cpuid_count(0xd, part)).map(|it| it.ebx + it.eax);
         XSAVE_BYTES.store(ends.into_iter().fold(576, u32::max) as usize, Relaxed);
@@ -77,6 +86,23 @@ std::arch::global_asm!(
     pop \register
     .cfi_adjust_cfa_offset -8
     .endr
+.endm
+.macro tracebus_open_frame registers:vararg
+    tracebus_push rbp
+    .cfi_offset rbp, -16
+    mov rbp, rsp
+    .cfi_def_cfa_register rbp
+    .irp register, \registers
+    push \register
+    .endr
+.endm
+.macro tracebus_close_frame registers:vararg
+    .irp register, \registers, rbp
+    pop \register
+    .endr
+    .cfi_def_cfa rsp, 8
+    .cfi_restore rbp
+    ret
 .endm
 .macro tracebus_thread_in_r8
     mov r8, qword ptr fs:[0]
@@ -188,15 +214,16 @@ tracebus_function tracebus_record
     cmp rcx, [r8 + {capacity_words}]
     ja 2f
     cmp byte ptr [rip + {uses_tsc}], 0
-    je 2f
-    mov r9, [r8 + {chunk}]
+    je 5f
+    rdtsc
+    shl rdx, 32
+    or rax, rdx
+4:  mov r9, [r8 + {chunk}]
     lea r9, [r9 + rcx * 8 - 24]
     prefetchw [r9 + 768]
-    rdtsc
     mov [r9], rsi
     mov [r9 + 8], rdi
-    mov [r9 + 16], eax
-    mov [r9 + 20], edx
+    mov [r9 + 16], rax
     mov rax, [r8 + {descriptor}]
     mov [rax + {committed_words}], ecx
     mov [r8 + {used_words}], rcx
@@ -205,17 +232,29 @@ tracebus_function tracebus_record
 2:  mov byte ptr [r8 + {busy}], 0
 3:  lea rax, [rip + {write}]
     jmp tracebus_slowly
+5:  cmp byte ptr [rip + {has_plain_clock}], 0
+    je 2b
+    call tracebus_boottime
+    jmp 4b
 tracebus_end tracebus_record
+
+// Changes rdx and r9, and gives the time in rax.
+tracebus_function tracebus_boottime
+    tracebus_open_frame rcx, rsi, rdi, r8, r10, r11
+    sub rsp, 16
+    and rsp, -16
+    mov edi, {boottime}
+    mov rsi, rsp
+    call [rip + clock_gettime@GOTPCREL]
+    imul rax, [rsp], 1000000000
+    add rax, [rsp + 8]
+    lea rsp, [rbp - 48]
+    tracebus_close_frame r11, r10, r8, rdi, rsi, rcx
+tracebus_end tracebus_boottime
 
 // Calls the Rust function in rax with rdi and rsi, as the tool and with signals blocked. Changes only rax.
 tracebus_function tracebus_slowly
-    tracebus_push rbp
-    .cfi_offset rbp, -16
-    mov rbp, rsp
-    .cfi_def_cfa_register rbp
-    .irp register, rax, rdi, rsi, r8, rcx, rdx, r9, r10, r11
-    push \register
-    .endr
+    tracebus_open_frame rax, rdi, rsi, r8, rcx, rdx, r9, r10, r11
     movzx eax, byte ptr [r8 + {inside_tool}]
     push rax
     push {blocked_signals}
@@ -261,12 +300,7 @@ tracebus_function tracebus_slowly
     mov eax, {sigprocmask}
     syscall
     add rsp, 16
-    .irp register, r11, r10, r9, rdx, rcx, r8, rsi, rdi, rax, rbp
-    pop \register
-    .endr
-    .cfi_def_cfa rsp, 8
-    .cfi_restore rbp
-    ret
+    tracebus_close_frame r11, r10, r9, rdx, rcx, r8, rsi, rdi, rax
 tracebus_end tracebus_slowly
 
 .popsection
@@ -286,6 +320,8 @@ tracebus_end tracebus_slowly
     slot_link = const Link::OFFSET_IN_SLOT,
     max_depth = sym MAX_DEPTH,
     uses_tsc = sym USES_TSC,
+    has_plain_clock = sym HAS_PLAIN_CLOCK,
+    boottime = const libc::CLOCK_BOOTTIME,
     xsave_bytes = sym XSAVE_BYTES,
     xsave_mask = const XSAVE_MASK,
     slot_bytes = const SLOT_BYTES,

@@ -14,8 +14,13 @@ use tracebus_plugin_api::anyhow::{Context, bail, ensure};
 pub type Elf<'a> = ElfFile64<'a, LittleEndian, &'a ReadCache<File>>;
 
 /// Symbols and sections that give away a runtime which finds its own frames by their return addresses.
-const STACK_WALKERS: [(&str, &str); 3] =
-    [(".go.buildinfo", "Go"), ("caml_call_gc", "OCaml"), ("stg_returnToStackTop", "Haskell")];
+const STACK_WALKERS: [(&str, &str); 5] = [
+    (".go.buildinfo", "Go"),
+    ("caml_call_gc", "OCaml"),
+    ("stg_returnToStackTop", "Haskell"),
+    ("_ZN2v87Isolate3NewERKNS0_12CreateParamsE", "V8"),
+    ("JVM_GC", "Java"),
+];
 
 /// A file that is left alone on purpose, as opposed to one that could not be read.
 #[derive(Debug)]
@@ -78,9 +83,10 @@ pub struct Symbol {
 }
 
 impl Symbol {
-    /// Labels in assembly have no size, and a cold part belongs to the function that jumps to it.
+    /// Labels in assembly have no size, and a cold or warm part belongs to the function that jumps to it.
     pub fn is_function(&self) -> bool {
-        self.size > 0 && !self.names.iter().any(|name| name.split('.').skip(1).any(|suffix| suffix == "cold"))
+        self.size > 0
+            && !self.names.iter().any(|name| name.split('.').skip(1).any(|suffix| matches!(suffix, "cold" | "warm")))
     }
 }
 
@@ -95,6 +101,8 @@ pub struct Binary<'a> {
     /// Whether its code and data hold addresses as they are.
     pub fixed: bool,
     pub stripped: bool,
+    /// Where the process starts.
+    pub entry: u64,
     /// The first page that it leaves free.
     pub end: u64,
 }
@@ -111,6 +119,7 @@ impl<'a> Binary<'a> {
             pointers: Vec::new(),
             fixed: elf.elf_header().e_type(LittleEndian) == elf::ET_EXEC,
             stripped: elf.symbol_table().is_none(),
+            entry: elf.entry(),
             end: end.next_multiple_of(4096),
         };
         refuse_unsafe_kinds(elf)?;
@@ -190,9 +199,10 @@ impl<'a> Binary<'a> {
 }
 
 fn refuse_unsafe_kinds(elf: &Elf) -> Result<()> {
-    for (mark, language) in STACK_WALKERS {
-        if elf.section_by_name(mark).is_some() || elf.symbol_by_name(mark).is_some() {
-            bail!(Refusal(format!("it holds {language} code, whose runtime reads the return addresses on its stacks")));
+    let defined = elf.symbols().chain(elf.dynamic_symbols()).filter(|symbol| !symbol.is_undefined());
+    for name in elf.sections().map(|section| section.name()).chain(defined.map(|symbol| symbol.name())).flatten() {
+        if let Some((_, language)) = STACK_WALKERS.iter().find(|(mark, _)| *mark == name) {
+            bail!(Refusal(format!("it holds the {language} runtime, which reads the return addresses on its stacks")));
         }
     }
     let changes_code = elf.elf_dynamic_table()?.iter().any(|entry| {

@@ -17,8 +17,8 @@ const NOT_AN_ENTRY: Reason = "not entered by a call";
 const USES_RETURN_ADDRESS: Reason = "uses its return address";
 pub const IMMOVABLE: Reason = "its first instructions cannot be moved";
 
-/// Thunks of compilers, and V8's built-in code, which treat return addresses in ways of their own.
-const SPECIAL_PREFIXES: [&str; 5] = ["__x86_", "__llvm_retpoline", "__morestack", "__splitstack", "Builtins_"];
+/// Thunks of compilers, which treat return addresses in ways of their own.
+const SPECIAL_PREFIXES: [&str; 4] = ["__x86_", "__llvm_retpoline", "__morestack", "__splitstack"];
 /// What these do depends on the file that they return to.
 const CALLER_SENSITIVE: [&str; 4] = ["dlopen", "dlmopen", "dlsym", "dlvsym"];
 
@@ -40,9 +40,10 @@ impl Checker<'_> {
         let places = self.frames.return_addresses(start);
         let is_entry = match &places {
             Some(places) => places.first() == Some(&(start, Some((Register::RSP, 0)))),
-            None => self.targets.is_called(start) || (symbol.global && symbol.names[0] != "_start"),
+            None => self.targets.is_called(start) || symbol.global,
         };
-        if !is_entry {
+        // Some versions of glibc's `_start` describe an ordinary frame at first.
+        if !is_entry || start == self.binary.entry {
             return Err(NOT_AN_ENTRY);
         }
         if body.iter().any(Instruction::is_invalid) {
