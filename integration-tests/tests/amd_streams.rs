@@ -77,7 +77,7 @@ impl Gfx9 {
         stream.at(100).start(wave).at(104).start([7, 3, 9]).at(120).run(wave, 0).at(200).issue(wave, 3);
         stream.at(204).issue(wave, 1).at(220).issue(wave, 2).at(228).complete(wave, 5).at(240).run(wave, 12);
         stream.at(260).run(wave, 5).at(264).run(wave, 13).at(268).run(wave, 15).at(400).issue(wave, 3);
-        stream.at(404).run(wave, 7).token(8, 11 | 2 << 5 | (LOADED + ENTRY + 0x20) / 4 << 16);
+        stream.at(404).run(wave, 7).token(8, 11 | 2 << 5 | ((LOADED + ENTRY + 0x20) / 4) << 16);
         stream.at(500).run(wave, 15).at(504).end(wave).at(600).end([7, 3, 9]);
         stream
     }

@@ -80,3 +80,21 @@ fn waves_finds_the_slow_block_with_its_imbalance_and_tail() {
     assert!(["2.50x", "80.0%", "10.0%", "9.00x"].iter().all(|figure| text.contains(figure)), "{text}");
     scratch.run("report out --view stalls", &[]).expect(1).says(&["--profile pc-sampling"]);
 }
+
+#[test]
+fn waves_with_no_block_give_the_same_answers_however_many_they_are() {
+    let scratch = Scratch::new();
+    scratch.export("--format none", |sink, track| {
+        let (kind, kernel) = (sink.kind(Wave::kind()), sink.name("long"));
+        // Unit 0 is always busy, and unit 1 a quarter of the time.
+        for (turn, unit) in (0..70_000).flat_map(|turn| [(turn, 0), (turn, 1)]) {
+            let length_ns = if (turn, unit) == (5, 0) { 900 } else { [120, 25][unit as usize] };
+            let event = Event::span(track, kernel, 100 * turn, (100 * turn + length_ns).min(7_000_000));
+            sink.emit(kind, event, &Wave { unit, ..Wave::default() }.values());
+        }
+    });
+    let (_, json) = report(&scratch, "out --view waves");
+    let launch = &json["launches"][0];
+    assert_eq!([&launch["waves"], &launch["tail_ns"], &launch["median_block_ns"]], [140_000, 75, 100]);
+    assert_eq!((&launch["imbalance"], &json["slowest_blocks"][0]["start_ns"]), (&json!(1.6), &json!(500)));
+}

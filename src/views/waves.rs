@@ -1,6 +1,7 @@
 //! How evenly each launch's waves filled the GPU: imbalance, tail, barrier waits and slow blocks.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::{Result, ensure};
@@ -11,6 +12,9 @@ use tracebus_plugin_api::{Batch, Catalog, NameId, TrackId};
 
 use super::{Answer, Table, View, ViewOptions};
 use crate::text::{duration, percent};
+
+const SLOWEST_KEPT: usize = 1000;
+const LONE_WAVES_KEPT: usize = 1 << 16;
 
 /// By device, kernel and dispatch.
 #[derive(Default)]
@@ -25,6 +29,42 @@ struct Tally {
     blocks: HashMap<i64, Block>,
     /// Waves whose block is unknown. Each counts as one.
     lone: Vec<Block>,
+    digest: Digest,
+}
+
+/// What is kept of any number of blocks.
+#[derive(Default)]
+struct Digest {
+    /// The stretches in which each unit held a wave, by unit and time.
+    busy: Vec<Block>,
+    /// How many took each time.
+    durations: BTreeMap<u64, usize>,
+    slowest: Vec<Block>,
+}
+
+impl Digest {
+    fn add(&mut self, blocks: Vec<Block>) {
+        blocks.iter().for_each(|block| *self.durations.entry(block.duration_ns()).or_default() += 1);
+        self.slowest.extend(&blocks);
+        self.slowest.sort_by_key(|block| (Reverse(block.duration_ns()), block.start_ns, block.block));
+        self.slowest.truncate(SLOWEST_KEPT);
+        self.busy.extend(blocks);
+        self.busy.sort_by_key(|block| (block.place(), block.start_ns));
+        self.busy.dedup_by(|next, last| {
+            let touches = next.place() == last.place() && next.start_ns <= last.end_ns;
+            last.end_ns = last.end_ns.max(if touches { next.end_ns } else { i64::MIN });
+            touches
+        });
+    }
+
+    fn median_ns(&self) -> u64 {
+        let (half, mut seen) = (self.durations.values().sum::<usize>() / 2, 0);
+        let median = self.durations.iter().find(|&(_, count)| {
+            seen += count;
+            seen > half
+        });
+        median.map_or(0, |(&duration_ns, _)| duration_ns)
+    }
 }
 
 /// From the start of its first wave to the end of its last.
@@ -39,6 +79,10 @@ struct Block {
 }
 
 impl Block {
+    fn place(&self) -> (Option<u32>, u32) {
+        (self.engine, self.unit)
+    }
+
     fn duration_ns(&self) -> u64 {
         self.end_ns.abs_diff(self.start_ns)
     }
@@ -126,6 +170,9 @@ impl View for Waves {
                 }
                 None => tally.lone.push(wave),
             }
+            if tally.lone.len() >= LONE_WAVES_KEPT.max(tally.digest.busy.len()) {
+                tally.digest.add(std::mem::take(&mut tally.lone));
+            }
         }
     }
 
@@ -151,23 +198,17 @@ impl View for Waves {
 }
 
 impl Tally {
-    /// Also returns the blocks, slowest first.
+    /// Also returns the slowest blocks.
     fn conclude(self, kernel: &str, dispatch: Option<i64>) -> (Launch<'_>, Vec<Block>) {
-        let (mut blocks, block_count) = (self.lone, self.blocks.len());
-        blocks.extend(self.blocks.into_values());
-        blocks.sort_unstable_by_key(|block| (block.engine, block.unit, block.start_ns, block.block));
-        let (mut busy_ns, mut ends_ns) = (Vec::new(), Vec::new());
-        for unit in blocks.chunk_by(|one, other| (one.engine, one.unit) == (other.engine, other.unit)) {
-            let (busy, end) = unit.iter().fold((0, i64::MIN), |(busy, end), block| {
-                (busy + block.end_ns.max(end).abs_diff(block.start_ns.max(end)), block.end_ns.max(end))
-            });
-            busy_ns.push(busy as f64);
-            ends_ns.push(end);
-        }
+        let (mut digest, block_count) = (self.digest, self.blocks.len());
+        digest.add(self.lone.into_iter().chain(self.blocks.into_values()).collect());
+        let by_unit = digest.busy.chunk_by(|one, other| one.place() == other.place());
+        let (busy_ns, mut ends_ns): (Vec<f64>, Vec<i64>) = by_unit
+            .map(|unit| (unit.iter().map(|it| it.duration_ns() as f64).sum::<f64>(), unit[unit.len() - 1].end_ns))
+            .unzip();
         ends_ns.sort_unstable();
         let (units, all_busy_ns) = (ends_ns.len(), busy_ns.iter().sum::<f64>());
-        let start_ns = blocks.iter().map(|block| block.start_ns).min().unwrap_or(0);
-        blocks.sort_by_key(|block| Reverse(block.duration_ns()));
+        let start_ns = digest.busy.iter().map(|block| block.start_ns).min().unwrap_or(0);
         let launch = Launch {
             kernel,
             dispatch,
@@ -181,9 +222,9 @@ impl Tally {
             wave_ns: self.wave_ns,
             barrier_ns: self.barriers_ns.map(|(waits, _)| waits),
             barrier_share: self.barriers_ns.map(|(waits, lives)| waits as f64 / lives.max(1) as f64),
-            median_block_ns: blocks[blocks.len() / 2].duration_ns(),
+            median_block_ns: digest.median_ns(),
         };
-        (launch, blocks)
+        (launch, digest.slowest)
     }
 }
 

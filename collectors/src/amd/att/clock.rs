@@ -2,7 +2,7 @@
 
 use tracebus_plugin_api::ClockMap;
 
-use super::timeline::{Anchor, Stream};
+use super::stream::{Anchor, Stream};
 
 /// Near the clock of current chips under load. It also turns gfx9's steps of 4 cycles into whole nanoseconds.
 const ASSUMED_MHZ: u32 = 2000;

@@ -16,6 +16,7 @@ mod gfx9;
 mod issue;
 mod rdna;
 mod registers;
+mod stream;
 mod timeline;
 mod tokens;
 
@@ -25,7 +26,8 @@ use tracebus_plugin_api::Result;
 
 pub use clock::Realtime;
 pub use code::{Address, Category, Executed, Line, Listing, Program, Sum};
-pub use timeline::{Anchor, Gpu, Slot, Stream, Timeline};
+pub use stream::{Anchor, Gpu, Stream};
+pub use timeline::{Slot, Timeline};
 
 use super::bits;
 use bytes::Bytes;

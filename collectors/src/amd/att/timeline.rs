@@ -2,73 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
 use tracebus_plugin_api::kinds::{Instruction, Occupancy, Wave};
-use tracebus_plugin_api::{ClockMap, Event, Kind, KindId, NameId, Role, Shape, Sink, Track, TrackId, Type, Value};
+use tracebus_plugin_api::{ClockMap, Event, Kind, KindId, NameId, Shape, TrackId, Type, Value};
 
+use super::bytes::Bytes;
 use super::clock::Realtime;
-use super::code::{Category, Executed, Flow, Program};
+use super::code::{Category, Executed, Flow};
 use super::faults::Faults;
-
-/// The tracks of one device, which all its streams share.
-pub struct Gpu {
-    device: TrackId,
-    /// By parent, label and number.
-    tracks: HashMap<(TrackId, &'static str, Option<u64>), TrackId>,
-    /// The end of its last wave.
-    pub end_ns: i64,
-}
-
-impl Gpu {
-    pub fn new(device: TrackId) -> Self {
-        Gpu { device, tracks: HashMap::default(), end_ns: 0 }
-    }
-
-    fn track(&mut self, parent: TrackId, label: &'static str, number: Option<u64>, sink: &mut Sink) -> TrackId {
-        *self.tracks.entry((parent, label, number)).or_insert_with(|| {
-            let name = number.map_or(label.to_owned(), |number| format!("{label} {number}"));
-            sink.track(Track::new(parent, name, Role::Group))
-        })
-    }
-
-    /// Once all engines of a dispatch are decoded.
-    pub fn write_totals(&mut self, program: Program, dispatch: Option<u64>, sink: &mut Sink) {
-        program.write_totals(|sink| self.track(self.device, "Instruction totals", None, sink), dispatch, sink);
-    }
-}
-
-/// Where a stream lies in time.
-#[derive(Clone, Copy)]
-pub enum Anchor {
-    /// On the GPU's realtime clock. A stream with no record of that starts at this time.
-    Realtime(i64),
-    Start(i64),
-    FirstWave(i64),
-}
-
-/// What the trace of one shader engine belongs to, and what is wanted of it.
-pub struct Stream<'a> {
-    pub sink: &'a mut Sink,
-    pub gpu: &'a mut Gpu,
-    pub program: &'a mut Program,
-    /// Names it in messages.
-    pub label: &'a str,
-    pub engine: u64,
-    pub dispatch: Option<u64>,
-    pub anchor: Anchor,
-    /// Overrides the realtime records.
-    pub clock_mhz: Option<u32>,
-    pub occupancy_only: bool,
-    /// Of the performance counters, in their order.
-    pub counter_names: &'a [String],
-}
-
-impl Stream<'_> {
-    /// Another engine's stream of the same dispatch.
-    pub fn of_engine<'b>(&'b mut self, engine: u64, label: &'b str) -> Stream<'b> {
-        Stream { sink: self.sink, gpu: self.gpu, program: self.program, label, engine, ..*self }
-    }
-}
+use super::stream::{Anchor, Stream};
 
 /// A place for one wave.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -314,20 +255,15 @@ impl<'a> Timeline<'a> {
         self.faults.report(label, sink);
     }
 
-    /// Reports that the rest of the stream, from a byte on, was not decoded.
-    pub fn stop(&mut self, offset: u64, cycle: i64, why: &str) {
-        let time_ns = self.ns(cycle);
-        self.stream.sink.gap(format!("{}, byte {offset}: {why}", self.stream.label), 0, Some(time_ns));
-    }
-
     /// Says why the decoder stopped, unless it came to the stream's proper end.
-    pub(super) fn explain_stop(&mut self, bytes: &super::bytes::Bytes, cycle: i64, is_cut: bool) {
+    pub(super) fn explain_stop(&mut self, bytes: &Bytes, cycle: i64, is_cut: bool) {
         let why = match &bytes.error {
             _ if self.faults.are_too_many() => "the stream is too damaged to decode further".to_owned(),
             Some(error) => format!("the rest cannot be read: {error}"),
             None if is_cut => "the stream is cut short".to_owned(),
             None => return,
         };
-        self.stop(bytes.offset(), cycle, &why);
+        let time_ns = self.ns(cycle);
+        self.stream.sink.gap(format!("{}, byte {}: {why}", self.stream.label, bytes.offset()), 0, Some(time_ns));
     }
 }

@@ -41,7 +41,7 @@ struct WaveDetail {
 #[derive(Deserialize)]
 struct Counters {
     /// Time, four values, unit and bank.
-    data: Option<Vec<(i64, u64, u64, u64, u64, u8, u8)>>,
+    data: Option<Vec<[i64; 7]>>,
 }
 
 fn cycle(value: u64) -> i64 {
@@ -171,8 +171,8 @@ impl<'a> Decoded<'a> {
         }
         let name = format!("se{engine}_perfcounter.json");
         let counters = has_detail.then(|| self.read_if_there::<Counters>(&name, timeline.stream.sink)).flatten();
-        for (time, a, b, c, d, unit, bank) in counters.and_then(|it| it.data).unwrap_or_default() {
-            timeline.counters(unit, bank.into(), time, [a, b, c, d]);
+        for [time, values @ .., unit, bank] in counters.and_then(|it| it.data).unwrap_or_default() {
+            timeline.counters(unit as u8, (bank as u8).into(), time, values.map(i64::unsigned_abs));
         }
         timeline.finish(last);
     }
