@@ -35,9 +35,9 @@ def finish(process: subprocess.Popen[str]) -> None:
         sys.exit(f"{process.args!r} failed")
 
 
-def take_turns(contenders: dict[str, Callable[[int], list[str]]]) -> dict[str, list[float]]:
-    """Times drift, so live processes take turns in random order. Returns the median of each of three copies."""
-    running = [(name, start(command(copy))) for name, command in contenders.items() for copy in range(3)]
+def take_turns(contenders: dict[str, Callable[[int], list[str]]], copies: int = 3) -> dict[str, list[float]]:
+    """Times drift, so live processes take turns in random order. Returns the median of each copy."""
+    running = [(name, start(command(copy))) for name, command in contenders.items() for copy in range(copies)]
     times: dict[int, list[float]] = {process.pid: [] for _, process in running}
     for _, process in running:
         answer(process)

@@ -19,8 +19,7 @@ __global__ void copy(const float4 *in, float4 *out, size_t count) {
 __global__ void compute(float *out, int rounds) {
     float a = threadIdx.x, b = blockIdx.x, c = 1, d = 2;
 #pragma unroll 64
-    for (int i = 0; i < rounds; i++)
-        a = a * 0.5f + 1, b = b * 0.25f + 2, c = c * 0.75f + 3, d = d * 0.125f + 4; // waits for arithmetic
+    for (int i = 0; i < rounds; i++) a = a * 0.5f + 1, b = b * 0.2f + 2, c = c * 0.7f + 3, d = d * 0.1f + 4; // waits for arithmetic
     out[blockIdx.x * blockDim.x + threadIdx.x] = a + b + c + d;
 }
 
@@ -54,7 +53,7 @@ int main(int argc, char **argv) {
         cudaGraph_t graph;
         cudaGraphExec_t instance;
         cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
-        computes(), waits(stream);
+        computes(), waits(stream), computes();
         cudaStreamEndCapture(stream, &graph);
         cudaGraphInstantiate(&instance, graph);
         for (int i = 0; i < rounds; i++) cudaGraphLaunch(instance, stream);

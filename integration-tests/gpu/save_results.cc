@@ -4,6 +4,7 @@
 #include <cupti_pmsampling.h>
 #include <cupti_profiler_host.h>
 #include <link.h>
+#include <locale.h>
 #include <sanitizer_memory.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,6 +22,8 @@ TAP(cuptiPmSamplingCounterDataGetSampleInfo, CUpti_PmSampling_CounterData_GetSam
 
 TAP(cuptiProfilerHostEvaluateToGpuValues, CUpti_Profiler_Host_EvaluateToGpuValues_Params *it) {
     int status = REAL(cuptiProfilerHostEvaluateToGpuValues)(it);
+    // This library has a libc of its own, which has not set up the threads of the program.
+    uselocale(LC_GLOBAL_LOCALE);
     for (size_t i = 0; i < it->numMetrics; i++) fprintf(out, "value %s %.17g\n", it->ppMetricNames[i], it->pMetricValues[i]);
     return status;
 }

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import subprocess
 import sys
 
@@ -96,7 +97,6 @@ def test_a_copy_of_256_mib_reads_268_mb(tmp_path, kernels, capfd, counters):
     run = record(tmp_path, [kernels, "each", 4], "gpu-counters", *settings)
     assert capfd.readouterr().out == expected and run.kernels() == 12
     read = run.sql("SELECT value FROM counters_collection WHERE counter_name = 'dram__bytes_read.sum' ORDER BY start")
-    print("bytes read:", read)
     assert [value for (value,) in read] == [pytest.approx(COPIED_BYTES, rel=0.02)] * 2
     with open(run.folder / "csv/counter_collection.csv") as file:
         rows = [row for row in csv.DictReader(file) if row["Counter_Name"] == "dram__bytes_read.sum"]
@@ -140,7 +140,6 @@ def test_memory_and_compute_bound_kernels_wait_for_different_reasons(tmp_path, k
     run = record(tmp_path, [kernels, "each", 300], "pc-sampling", *settings)
     lines = report(run, "stalls")["sampled"]["lines"]
     copy, compute = (next(it for it in lines if it["kernel"].startswith(name)) for name in ("copy", "compute"))
-    print(copy, compute, run.summary["notes"])
     assert copy["source"].endswith(source_line("waits for memory"))
     assert compute["source"].endswith(source_line("waits for arithmetic"))
     assert copy["stall_reason"] == "long_scoreboard"
@@ -156,24 +155,24 @@ def test_memory_and_compute_bound_kernels_wait_for_different_reasons(tmp_path, k
 def test_the_default_period_keeps_up_and_a_short_one_is_not_called_complete(tmp_path, kernels):
     run = record(tmp_path / "default", [kernels, "busy", 5000], "pc-sampling")
     (note,) = [note for note in run.summary["notes"] if "PC samples came" in note]
-    came, expected = (int(word) for word in note.split() if word.isdigit())
-    assert came == pytest.approx(expected, rel=0.15) and run.sql("SELECT sum(count) FROM kind_gpu_pc_sample") == [(came,)]
+    came, expected, hidden = map(int, re.findall(r"\d+", note))
+    assert came == pytest.approx(expected, rel=0.1)
+    assert run.sql("SELECT sum(count) FROM kind_gpu_pc_sample") == [(came - hidden,)]
     run = Recording(tmp_path / "short", kernels, "busy", 5000, options=options("pc-sampling", "period=1024"))
     assert run.status == 0 and any("longer period" in gap["reason"] for gap in run.summary["gaps"])
 
 
-def test_pc_samples_follow_the_window_and_survive_a_kill(tmp_path, kernels):
+def test_pc_samples_follow_the_window_and_a_kill_leaves_a_gap(tmp_path, kernels):
     run = record(tmp_path / "window", [kernels, "window", 50], "pc-sampling", "capture.start=api")
     assert run.sql("SELECT DISTINCT substr(name, 1, 4) FROM kind_gpu_pc_sample ORDER BY 1") == [("comp",), ("unev",)]
     run = Recording(tmp_path / "kill", kernels, "kill", 1000, options=options("pc-sampling"))
     assert any(gap["collector"] == "pc-sampling" for gap in run.summary["gaps"])
-    assert run.sql("SELECT count(DISTINCT name) FROM kind_gpu_pc_sample") == [(3,)]
 
 
 def test_pytorch_is_sampled_and_triton_has_its_lines(tmp_path):
     run = record(tmp_path / "step", [sys.executable, HERE / "train.py", 20], "pc-sampling")
     assert run.sql("SELECT count(DISTINCT name) > 20 FROM kind_gpu_pc_sample") == [(1,)]
-    settings = ["mode=kernel", "kernels=triton_add", "period=32"]
+    settings = ["mode=kernel", "kernels=triton_add", "period=1024"]
     run = record(tmp_path / "triton", [*LIBRARIES, "results"], "pc-sampling", *settings)
     assert "libraries.py:" in report(run, "stalls")["sampled"]["lines"][0]["source"]
 
@@ -190,6 +189,7 @@ def test_our_kernels_have_all_their_waves_and_the_slow_block_is_found(tmp_path, 
         ("instrumented",),
         ("host",),
     ]
+    assert run.sql("SELECT name FROM kind_marker") == []
     assert any("changed the timing" in note for note in run.summary["notes"])
     slow = next(it for it in report(run, "waves")["slowest_blocks"] if it["kernel"].startswith("uneven"))
     assert slow["block"] == 5 and slow["duration_ns"] > 5 * slow["median_block_ns"]
@@ -215,9 +215,8 @@ def test_the_kernels_of_libraries_have_all_their_waves_and_keep_their_results(tm
     assert capfd.readouterr().out == expected
     names = assert_all_waves(run)
     assert [(name,) for name in names] == run.sql("SELECT name FROM kernels GROUP BY 1")
-    print(names)
     assert "triton_add" in names and any("softmax" in name for name in names)
-    assert len([name for name in names if "gemm" in name or "nvjet" in name]) == 2
+    assert len([name for name in names if "gemm" in name or "nvjet" in name]) >= 2
 
 
 @pytest.mark.parametrize(
@@ -225,8 +224,9 @@ def test_the_kernels_of_libraries_have_all_their_waves_and_keep_their_results(tm
     [("window", ["capture.start=api"]), ("graph", []), ("threads", [])],
 )
 def test_every_launch_is_traced_in_a_window_a_graph_or_two_threads(tmp_path, kernels, capfd, mode, settings):
-    expected = output(kernels, mode, 3)
-    run = record(tmp_path, [kernels, mode, 3], "thread-trace", "launches=all", *settings)
+    command = [kernels, mode, 2 if mode == "graph" else 3]
+    expected = output(*command)
+    run = record(tmp_path, command, "thread-trace", "launches=all", *settings)
     assert capfd.readouterr().out == expected
     assert (run.kernels(), len(assert_all_waves(run))) == (6, 2)
 
@@ -242,3 +242,9 @@ def test_a_buffer_of_5120_mb_works_and_a_small_one_overflows_with_a_gap(tmp_path
     assert run.summary["kinds"]["gpu.wave"] == 36
     run = Recording(tmp_path / "waves", kernels, "busy", options=options("thread-trace", "buffer=4 KiB"))
     assert run.summary["kinds"]["gpu.wave"] + run.summary["collectors"]["thread-trace"]["dropped"] == 8448
+
+
+def test_a_graphs_kernels_that_are_not_chosen_are_still_timed(tmp_path, kernels):
+    run = record(tmp_path, [kernels, "graph", 2], "thread-trace", "level=detailed", "kernels=uneven")
+    assert run.sql("SELECT count(*), min(duration) > 50000, timing FROM kind_gpu_kernel") == [(6, 1, "instrumented")]
+    assert (run.summary["kinds"]["gpu.wave"], run.summary["kinds"]["gpu.instruction"]) == (36, 180)

@@ -30,7 +30,7 @@ pub fn request(
 #[derive(Clone, Copy)]
 pub struct Subject {
     pub device: TrackId,
-    /// When the kernel started, or when totals were collected.
+    /// When the kernel started, or since when totals were gathered.
     pub time_ns: i64,
     pub kernel: Option<Dispatch>,
 }

@@ -78,7 +78,7 @@ pub(super) fn start(settings: &Settings, launch: &mut Launch, sink: &mut Sink) -
         );
         let mut sampler = Sampler::start(plan, settings.interval_us * 1000).map_err(Error::msg)?;
         let track = whole_device(launch.host, device.index, &device.name, "counters", sink);
-        collector.follow(track, move |readings| sampler.read(readings))?;
+        collector.follow(track, move || sampler.read())?;
     }
     Ok(Box::new(collector))
 }

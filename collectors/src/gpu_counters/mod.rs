@@ -23,7 +23,7 @@ settings! {
         mode: Mode = Mode::Time,
         /// Names from `tracebus list counters`. Without any, the mode's usual ones are read.
         counters: Vec<String> = Vec::new(),
-        /// In mode time: the microseconds between samples, from 10 to 100000.
+        /// In mode time: the microseconds between samples, from 100 to 100000.
         interval_us: u64 = 1000,
         /// In mode kernel: a regular expression that is searched for in each kernel's name.
         kernels: Kernels = Kernels::default(),
@@ -57,7 +57,7 @@ impl CollectorConfig for Settings {
             self.mode == Mode::Kernel || !chooses,
             "`kernels` and `launches` have no effect over time; set mode = \"kernel\""
         );
-        ensure!((10..=100_000).contains(&self.interval_us), "interval_us is out of range; use 10 to 100000");
+        ensure!((100..=100_000).contains(&self.interval_us), "interval_us is out of range; use 100 to 100000");
         match self.backend.vendor()? {
             Vendor::Cuda => cuda::start(self, launch, sink),
             Vendor::Rocm => rocm::start(self, launch, sink),

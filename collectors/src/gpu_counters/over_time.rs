@@ -10,6 +10,8 @@ use crate::gpu::background::Background;
 
 const READ_PERIOD: Duration = Duration::from_millis(50);
 
+type Readings = Result<Vec<Reading>, String>;
+
 pub struct OverTime {
     kind: KindId,
     names: Vec<NameId>,
@@ -19,7 +21,7 @@ pub struct OverTime {
 
 struct Device {
     track: TrackId,
-    readings: Background<Result<Vec<Reading>, String>>,
+    readings: Background<Readings>,
     /// The end of the last sample.
     covered_ns: Option<i64>,
     missing: u64,
@@ -35,26 +37,13 @@ impl OverTime {
         OverTime { kind, names: names.iter().map(|name| sink.name(name)).collect(), interval_ns, devices: Vec::new() }
     }
 
-    /// `read` adds a device's next readings, and says whether there may be more.
-    pub fn follow(
-        &mut self,
-        track: TrackId,
-        mut read: impl FnMut(&mut Vec<Reading>) -> Result<bool, String> + Send + 'static,
-    ) -> Result<()> {
+    /// `read` gives a device's readings since it was last called.
+    pub fn follow(&mut self, track: TrackId, mut read: impl FnMut() -> Readings + Send + 'static) -> Result<()> {
         let readings = Background::start(READ_PERIOD, move |send| {
-            loop {
-                let mut readings = Vec::new();
-                let more = read(&mut readings);
-                send(Ok(readings));
-                match more {
-                    Ok(true) => {}
-                    Ok(false) => return true,
-                    Err(reason) => {
-                        send(Err(reason));
-                        return false;
-                    }
-                }
-            }
+            let readings = read();
+            let goes_on = readings.is_ok();
+            send(readings);
+            goes_on
         })?;
         self.devices.push(Device { track, readings, covered_ns: None, missing: 0 });
         Ok(())

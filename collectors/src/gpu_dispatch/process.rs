@@ -132,8 +132,8 @@ impl Process {
         let transfer = |bytes| Transfer { correlation, launch_tid, bytes }.values();
         match work.task {
             Task::Kernel(kernel) => {
-                let is_told =
-                    work.runtime != Runtime::OpenCl && !matches!(kernel.timing, Timing::Instrumented | Timing::Host);
+                let is_told = work.runtime != Runtime::OpenCl
+                    && !matches!(kernel.timing, Timing::Instrumented | Timing::Host | Timing::Unknown);
                 let known = |value: u32| is_told.then_some(value.into());
                 let fields = Kernel {
                     correlation,

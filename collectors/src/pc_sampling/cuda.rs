@@ -37,16 +37,21 @@ pub(super) fn start(settings: &Settings, launch: &mut Launch, sink: &mut Sink) -
     let more = [("continuous", is_continuous.to_string().into()), ("period", period.to_string().into())];
     request(launch, (channel::PC_SAMPLING, Vendor::Cuda), (&settings.kernels, &settings.launches), more);
     sink.note(format!("each SM was sampled every {period} cycles"));
-    let stall = Kind::new("gpu.stall", Shape::Row).field("samples", Type::Uint);
+    let by_reason = if is_continuous {
+        Kind::new("gpu.stall_share", Shape::Counter).field("share", Type::Float).unit("%")
+    } else {
+        Kind::new("gpu.stall", Shape::Row).field("samples", Type::Uint)
+    };
     let samples = Samples {
-        kinds: [PcSample::kind(), stall].map(|kind| sink.kind_beyond_windows(kind)),
+        sample_kind: sink.kind_beyond_windows(PcSample::kind()),
+        reason_kind: sink.kind_beyond_windows(by_reason),
         // Idle SMs and a lowered clock also give fewer samples, so the bar is lower where none should be lost.
         least_percent: if is_continuous && period < safe { 80 } else { 50 },
         tracks: IndexMap::new(),
         sums: IndexMap::new(),
         subject: None,
-        received: 0,
-        expected: 0,
+        reasons: IndexMap::new(),
+        totals: [0; 3],
         has_ended: false,
     };
     Ok(InKernel::boxed(samples, (!is_continuous).then_some(NOTE)))
@@ -57,30 +62,32 @@ type Key = (TrackId, NameId, Code, NameId);
 
 #[derive(Clone)]
 struct Samples {
-    /// For samples, and for the rows that sum them up on a kernel.
-    kinds: [KindId; 2],
+    sample_kind: KindId,
+    /// For the sums by reason: rows of a kernel, or counters.
+    reason_kind: KindId,
     least_percent: u64,
     /// By device.
     tracks: IndexMap<TrackId, TrackId>,
     /// The samples, and those not issued, of one launch or one interval.
     sums: IndexMap<Key, [u64; 2]>,
-    /// What they are about, as it was at first; and the time of the latest.
-    subject: Option<(Subject, i64)>,
-    received: u64,
-    expected: u64,
+    /// What the first of them is about.
+    subject: Option<Subject>,
+    /// By track. A reason stays, so that its counter returns to 0.
+    reasons: IndexMap<TrackId, IndexMap<NameId, u64>>,
+    /// In the program's code, in the driver's, and expected.
+    totals: [u64; 3],
     has_ended: bool,
 }
 
 impl Samples {
     fn add(&mut self, samples: &[[u64; 4]], subject: Subject, names: &mut Names, sink: &mut Sink) {
         let launch = |subject: Subject| subject.kernel.map(|kernel| kernel.work.correlation);
-        let is_other = |(first, _): (Subject, _)| {
-            launch(first) != launch(subject) || subject.time_ns.abs_diff(first.time_ns) >= INTERVAL_NS
-        };
+        let is_other =
+            |first: Subject| launch(first) != launch(subject) || subject.time_ns.abs_diff(first.time_ns) >= INTERVAL_NS;
         if self.subject.is_some_and(is_other) {
             self.emit(sink);
         }
-        self.subject.get_or_insert((subject, 0)).1 = subject.time_ns;
+        self.subject.get_or_insert(subject);
         let new_track = || sink.track(Track::new(subject.device, "PC samples", Role::Group));
         let track = *self.tracks.entry(subject.device).or_insert_with(new_track);
         for sample in samples.iter().map(Sample::decode) {
@@ -95,16 +102,28 @@ impl Samples {
     }
 
     fn emit(&mut self, sink: &mut Sink) {
-        let Some((Subject { kernel, .. }, time_ns)) = self.subject.take() else { return };
-        let (dispatch, mut by_reason) =
-            (kernel.map(|kernel| kernel.work.correlation.into()), IndexMap::<_, u64>::new());
-        for ((track, function, code, reason), [count, not_issued]) in self.sums.drain(..) {
+        let Some(Subject { kernel, time_ns, .. }) = self.subject.take() else { return };
+        let dispatch = kernel.map(|kernel| kernel.work.correlation.into());
+        self.reasons.values_mut().flat_map(IndexMap::values_mut).for_each(|count| *count = 0);
+        self.sums.sort_by(|_, one, _, other| other.cmp(one));
+        // A nanosecond apart, since Perfetto nests events that share a time, and drops those that lie too deep.
+        for (((track, function, code, reason), [count, not_issued]), time_ns) in
+            self.sums.drain(..).zip(time_ns..i64::MAX)
+        {
             let sample = PcSample { code, dispatch, reason: Some(reason), count, not_issued: Some(not_issued) };
-            sink.emit(self.kinds[0], Event::at(track, function, time_ns), &sample.values());
-            *by_reason.entry(reason).or_default() += count;
+            sink.emit(self.sample_kind, Event::at(track, function, time_ns), &sample.values());
+            *self.reasons.entry(track).or_default().entry(reason).or_default() += count;
         }
-        for (queue, (reason, count)) in kernel.iter().map(|kernel| kernel.queue).cycle().zip(by_reason) {
-            sink.emit(self.kinds[1], Event::at(queue, reason, time_ns), &[Value::Uint(count)]);
+        for (&track, reasons) in &self.reasons {
+            let all = reasons.values().sum::<u64>().max(1) as f64;
+            for (&reason, &count) in reasons {
+                let (track, value) = match kernel {
+                    Some(_) if count == 0 => continue,
+                    Some(kernel) => (kernel.queue, Value::Uint(count)),
+                    None => (track, Value::Float(100.0 * count as f64 / all)),
+                };
+                sink.emit(self.reason_kind, Event::at(track, reason, time_ns), &[value]);
+            }
         }
     }
 }
@@ -113,9 +132,8 @@ impl Decoder for Samples {
     fn decode(&mut self, record: Record, subject: Option<Subject>, names: &mut Names, sink: &mut Sink) {
         match (record.head.op, record.body, subject) {
             (in_kernel::SAMPLES, body @ [_, ..], Some(subject)) => self.add(body.as_chunks().0, subject, names, sink),
-            (in_kernel::SAMPLE_TOTALS, &[received, expected], _) => {
-                self.received = self.received.saturating_add(received);
-                self.expected = self.expected.saturating_add(expected);
+            (in_kernel::SAMPLE_TOTALS, more, _) => {
+                self.totals.iter_mut().zip(more).for_each(|(total, &more)| *total = total.saturating_add(more));
                 self.has_ended |= record.head.small == 1;
             }
             _ => {}
@@ -124,19 +142,25 @@ impl Decoder for Samples {
 
     fn finish(&mut self, sink: &mut Sink) -> Option<(String, u64)> {
         self.emit(sink);
-        let Samples { received, expected, .. } = *self;
+        let [placed, unplaced, expected] = self.totals;
+        let received = placed.saturating_add(unplaced);
         if !self.has_ended {
             return Some(("it was stopped with PC samples still in CUPTI's buffers".to_owned(), 0));
         }
         if expected == 0 {
             return None;
         }
-        let counts = format!("{received} PC samples came, of about {expected} that the kernels' times allow");
-        let is_short = received < expected / 100 * self.least_percent && (expected > BUFFERED_SAMPLES || received == 0);
+        let counts = format!(
+            "{received} PC samples came, where the kernels' times suggest {expected}; {unplaced} of them were in \
+            code that CUPTI or the driver adds, and are not shown"
+        );
+        // Beside another profiler, CUPTI gives no samples and no error.
+        let can_tell = expected > BUFFERED_SAMPLES || received == 0;
+        let is_short = can_tell && received < expected / 100 * self.least_percent;
         if !is_short {
             sink.note(counts);
             return None;
         }
-        Some((format!("{counts}; unless the kernels left SMs idle, the rest were lost, so use a longer period"), 0))
+        Some((format!("{counts}. Unless the kernels left SMs idle, the others were lost, so use a longer period"), 0))
     }
 }

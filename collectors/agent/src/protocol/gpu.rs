@@ -137,14 +137,22 @@ pub enum Timing {
     Instrumented,
     /// It ran alone, and its slice is the host's wait for it.
     Host,
+    /// It ran in a graph, and could not be timed. Its slice has no length.
+    Unknown,
 }
 
 impl Timing {
-    const ALL: [Timing; 5] =
-        [Timing::Undisturbed, Timing::Serialized, Timing::Replayed, Timing::Instrumented, Timing::Host];
+    const ALL: [Timing; 6] = [
+        Timing::Undisturbed,
+        Timing::Serialized,
+        Timing::Replayed,
+        Timing::Instrumented,
+        Timing::Host,
+        Timing::Unknown,
+    ];
 
     pub fn name(self) -> Option<&'static str> {
-        [None, Some("serialized"), Some("replayed"), Some("instrumented"), Some("host")][self as usize]
+        [None, Some("serialized"), Some("replayed"), Some("instrumented"), Some("host"), Some("unknown")][self as usize]
     }
 }
 

@@ -7,14 +7,14 @@ use super::gpu::{join, split};
 
 /// The body is that of the kernel's [`Work`](super::gpu::Work).
 pub const KERNEL: u8 = 8;
-/// What follows belongs to no one launch. The body: the runtime, the device, the entry of its name, and the time.
+/// What follows belongs to no one launch. The body: the runtime, the device, the entry of its name, and since when.
 pub const DEVICE: u8 = 9;
 /// The body is any number of pairs: the dictionary entry of a counter's name, and the bits of its value.
 pub const COUNTERS: u8 = 10;
 /// The body is any number of [`Sample`]s.
 pub const SAMPLES: u8 = 11;
-/// The body adds to the samples that came, and to those that the kernels' times lead to expect. With 1 in the head,
-/// the process has no more.
+/// The body adds to the samples in the program's code, to those in the driver's, and to those that the kernels' times
+/// lead to expect. With 1 in the head, the process has no more.
 pub const SAMPLE_TOTALS: u8 = 12;
 /// The body is any number of [`Wave`]s.
 pub const WAVES: u8 = 13;

@@ -3,8 +3,8 @@
 
 use std::ffi::c_void;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64};
 
 use tracebus_abi::bytes;
 
@@ -66,7 +66,6 @@ impl Purpose {
 
 static DRIVER_PURPOSES: OnceLock<Vec<Purpose>> = OnceLock::new();
 static NAMES: [[Entry; IDS]; 2] = [const { [const { Entry::new() }; IDS] }; 2];
-static IS_ON: AtomicBool = AtomicBool::new(false);
 static CAPTURES: AtomicI64 = AtomicI64::new(0);
 
 /// Learns the calls of this version, and subscribes to those that matter between windows too.
@@ -86,10 +85,7 @@ pub fn survey(session: &Session) {
 
 pub fn switch(session: &Session, on: bool) {
     let all = session.calls == GpuCalls::All;
-    IS_ON.store(on, Relaxed);
-    // The first launch after a window may come at any time, and must end the sampling.
-    let stays = |it| !on && session.inspection.is_some() && matches!(it, Purpose::Launch | Purpose::Graph);
-    enable(session, on, |it| (it.has_work() || it == Purpose::Wait || (all && it == Purpose::Other)) && !stays(it));
+    enable(session, on, |it| it.has_work() || it == Purpose::Wait || (all && it == Purpose::Other));
     if all {
         // SAFETY: the handle is ours.
         unsafe { (session.api.cuptiEnableDomain)(on.into(), session.subscriber as *mut c_void, DOMAIN_RUNTIME_API) };
@@ -128,15 +124,14 @@ pub unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, data: *co
         unsafe { (&*data.cast::<CallbackData>(), &mut *(*data.cast::<CallbackData>()).correlation_data) };
     // SAFETY: CUPTI passes the name as a C string.
     let function = NAMES[usize::from(is_driver)][id].get(|| unsafe { bytes(data.function_name) });
-    let is_between_windows = inspection.is_some() && !IS_ON.load(Relaxed);
     if data.site == API_ENTER {
-        *slot = if is_between_windows { 0 } else { enter_call(config, function, purpose == Purpose::Wait) };
+        *slot = enter_call(config, function, purpose == Purpose::Wait);
         return inspection.into_iter().for_each(|inspection| inspection.before_launch(purpose, data, *slot != 0));
     }
     // SAFETY: at exit, each call of the driver has a status. The runtime's results are of many types.
     let result = if is_driver { unsafe { *data.result } } else { 0 };
     inspection.into_iter().for_each(|inspection| inspection.after_launch(data, result == 0));
-    if !(is_between_windows && *slot == 0) && leave(config, purpose, function, data.correlation, result, *slot) {
+    if leave(config, purpose, function, data.correlation, result, *slot) {
         activity::expect_kernel();
     }
 }

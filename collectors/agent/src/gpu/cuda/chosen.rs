@@ -7,9 +7,10 @@ use std::sync::{Mutex, MutexGuard};
 use foldhash::HashMap;
 
 use super::parameters::Handle;
+use crate::clock::boottime_ns;
 use crate::gpu::request::Request;
 use crate::gpu::selection::Selection;
-use crate::gpu::{lock, write};
+use crate::gpu::{intern, lock, write};
 use crate::protocol::gpu::{Task, Timing, Work};
 
 pub trait Inspector: Send {
@@ -26,14 +27,15 @@ pub trait Inspector: Send {
 pub struct Findings {
     pub timing: Timing,
     /// For a kernel that CUPTI does not time.
-    pub times_ns: Option<[u64; 2]>,
+    pub duration_ns: Option<u64>,
     /// Writes the records, given the correlation id.
     pub write: Box<dyn FnOnce(u32) + Send>,
 }
 
 enum Progress {
     Launching(Option<Work>),
-    Inspected(Findings),
+    /// With the time at which the launch returned.
+    Inspected(Findings, u64),
     /// Further records are of its replays.
     Written,
 }
@@ -42,8 +44,8 @@ pub struct Chosen {
     request: Request,
     /// Every launch holds this, so that no other thread's kernel is measured in place of a chosen one.
     turn: Mutex<Turn>,
-    /// By correlation id.
-    launches: Mutex<HashMap<u32, Progress>>,
+    /// By correlation id, each with the dictionary entry of its kernel.
+    launches: Mutex<HashMap<u32, (u32, Progress)>>,
 }
 
 struct Turn {
@@ -68,8 +70,8 @@ impl Chosen {
             let mut turn = held.take().map_or_else(|| lock(&self.turn), |(turn, _)| turn);
             let inspected = symbol.is_some_and(|symbol| turn.selection.chooses(symbol))
                 && turn.inspector.begin(context).inspect_err(|reason| self.request.problem(reason, 0)).is_ok();
-            if inspected {
-                lock(&self.launches).insert(correlation, Progress::Launching(None));
+            if let Some(symbol) = symbol.filter(|_| inspected) {
+                lock(&self.launches).insert(correlation, (intern(symbol), Progress::Launching(None)));
             }
             held.replace(Some((turn, inspected)));
         });
@@ -77,36 +79,42 @@ impl Chosen {
 
     pub fn after_launch(&self, context: Handle, correlation: u32, succeeded: bool) {
         let Ok(Some((mut turn, true))) = HELD.try_with(RefCell::take) else { return };
-        let findings = turn.inspector.end(context);
+        let (returned_ns, findings) = (boottime_ns(), turn.inspector.end(context));
         let findings = succeeded.then(|| self.request.or_report(findings)).flatten();
         let mut launches = lock(&self.launches);
-        match (launches.remove(&correlation), findings) {
-            (Some(Progress::Launching(Some(kernel))), Some(findings)) => {
-                launches.insert(correlation, self.write(kernel, findings));
+        let Some((name, Progress::Launching(kernel))) = launches.remove(&correlation) else { return };
+        match (kernel, findings) {
+            (Some(kernel), Some(findings)) => {
+                _ = launches.insert(correlation, (name, self.write(kernel, findings, returned_ns)))
             }
-            (Some(Progress::Launching(Some(kernel))), None) => write(kernel.encode()),
-            (_, Some(findings)) => _ = launches.insert(correlation, Progress::Inspected(findings)),
-            (_, None) => {}
+            (None, Some(findings)) => {
+                _ = launches.insert(correlation, (name, Progress::Inspected(findings, returned_ns)))
+            }
+            (kernel, None) => kernel.into_iter().for_each(|kernel| write(kernel.encode())),
         }
     }
 
-    /// Takes over a kernel's record, if its launch was chosen.
-    pub fn claims(&self, kernel: Work) -> bool {
+    /// Takes over the records of a chosen launch. CUPTI's own kernels and copies share its id, and are left out.
+    pub fn claims(&self, work: Work) -> bool {
         let mut launches = lock(&self.launches);
-        let Some(progress) = launches.get_mut(&kernel.correlation) else { return false };
-        *progress = match std::mem::replace(progress, Progress::Written) {
-            Progress::Launching(_) => Progress::Launching(Some(kernel)),
-            Progress::Inspected(findings) => self.write(kernel, findings),
-            Progress::Written => Progress::Written,
-        };
+        let Some((name, progress)) = launches.get_mut(&work.correlation) else { return false };
+        if *name == work.name {
+            *progress = match std::mem::replace(progress, Progress::Written) {
+                Progress::Launching(first) => Progress::Launching(first.or(Some(work))),
+                Progress::Inspected(findings, returned_ns) => self.write(work, findings, returned_ns),
+                Progress::Written => Progress::Written,
+            };
+        }
         true
     }
 
-    fn write(&self, mut work: Work, findings: Findings) -> Progress {
+    fn write(&self, mut work: Work, findings: Findings, returned_ns: u64) -> Progress {
         if let Task::Kernel(kernel) = &mut work.task {
             kernel.timing = findings.timing;
         }
-        [work.start_ns, work.end_ns] = findings.times_ns.unwrap_or([work.start_ns, work.end_ns]);
+        if let Some(duration_ns) = findings.duration_ns.filter(|_| work.start_ns == 0) {
+            (work.start_ns, work.end_ns) = (returned_ns, returned_ns + duration_ns);
+        }
         write(work.encode());
         self.request.introduce(&work);
         (findings.write)(work.correlation);
@@ -124,7 +132,7 @@ impl Chosen {
     /// No more activity records will come.
     pub fn finish(&self) {
         let missing =
-            lock(&self.launches).drain().filter(|(_, progress)| !matches!(progress, Progress::Written)).count();
+            lock(&self.launches).drain().filter(|(_, (_, progress))| !matches!(progress, Progress::Written)).count();
         if missing > 0 {
             self.request.problem("CUPTI gave no record of some chosen kernels", missing as u64);
         }

@@ -1,6 +1,6 @@
 //! Passes CUPTI's callbacks on to the collector that looks inside kernels. There is one at most.
 
-use tracebus_abi::bytes;
+use tracebus_abi::{array, bytes};
 
 use super::calls::{self, Purpose};
 use super::chosen::Chosen;
@@ -11,7 +11,7 @@ use super::pc_sampling::PcSampler;
 use crate::gpu::guarded;
 use crate::gpu::request::Request;
 use crate::protocol::channel;
-use crate::protocol::gpu::{Task, Work};
+use crate::protocol::gpu::Work;
 
 pub struct Inspection {
     sampler: Option<&'static PcSampler>,
@@ -44,11 +44,7 @@ impl Inspection {
             (CONTEXT_ENDS, None) => self.chosen.iter().for_each(|chosen| chosen.forget(data.context)),
             (MODULE_LOADED, Some(sampler)) => {
                 // SAFETY: this event comes with a module, whose cubin lasts through the callback.
-                let module = unsafe { data.module.as_ref() }.filter(|module| !module.cubin.is_null());
-                // SAFETY: as above.
-                module
-                    .into_iter()
-                    .for_each(|it| sampler.add_module(unsafe { std::slice::from_raw_parts(it.cubin, it.bytes) }));
+                sampler.add_module(unsafe { data.module.as_ref().map_or(&[], |it| array(it.cubin, it.bytes)) });
             }
             _ => {}
         });
@@ -79,10 +75,8 @@ impl Inspection {
 
     /// Sees each activity record. True if it will write this one itself.
     pub fn claims(&self, work: Work) -> bool {
-        let is_kernel = matches!(work.task, Task::Kernel(_));
-        let is_claimed = is_kernel && self.chosen.as_ref().is_some_and(|chosen| chosen.claims(work));
-        self.sampler.filter(|sampler| is_claimed || sampler.is_continuous).inspect(|sampler| sampler.expect(&work));
-        is_claimed
+        self.sampler.inspect(|sampler| sampler.expect(&work));
+        self.chosen.as_ref().is_some_and(|chosen| chosen.claims(work))
     }
 
     pub fn flush(&self, for_the_last_time: bool) {

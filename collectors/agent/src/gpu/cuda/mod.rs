@@ -76,18 +76,18 @@ fn attach(config: &'static Config) -> Result<(), String> {
     if session.calls != GpuCalls::Off {
         activity::prepare(api)?;
     }
+    if session.inspection.is_some() {
+        // CUPTI refuses to start tracing once it profiles, so tracing stays on between windows.
+        session.trace(true);
+    }
     retire_at_exit();
     report_note(&format!("CUDA was traced with {}", session.api.describe()));
     FLUSHER.start(session, config)
 }
 
-impl Runtime for Session {
-    fn place(&self) -> usize {
-        0
-    }
-
+impl Session {
     /// Calls are traced only while work is, so that each one's work comes.
-    fn switch(&self, on: bool) {
+    fn trace(&self, on: bool) {
         if self.calls == GpuCalls::Off {
             return;
         }
@@ -98,6 +98,18 @@ impl Runtime for Session {
             Ok(()) if on => calls::switch(self, true),
             Ok(()) => {}
             Err(reason) => report_problem(&format!("CUDA is not traced: {reason}"), 0),
+        }
+    }
+}
+
+impl Runtime for Session {
+    fn place(&self) -> usize {
+        0
+    }
+
+    fn switch(&self, on: bool) {
+        if self.inspection.is_none() {
+            self.trace(on);
         }
     }
 
@@ -121,7 +133,7 @@ fn retire_at_exit() {
 fn yield_to_program() {
     guarded(|| {
         if let Some(session) = SESSION.get().filter(|_| FLUSHER.retire()) {
-            session.switch(false);
+            session.trace(false);
             // SAFETY: the handle is ours, and is not used again.
             unsafe { (session.api.cuptiUnsubscribe)(session.subscriber as *mut c_void) };
             let reason = "the program's own profiler, such as torch.profiler, took over CUPTI, so later CUDA work is \

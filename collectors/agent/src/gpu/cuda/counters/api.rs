@@ -7,7 +7,6 @@ use crate::gpu::cuda::parameters::{Handle, parameters};
 /// Counters, ratios and throughputs.
 pub const METRIC_TYPES: [u32; 3] = [0, 1, 2];
 pub const TRIGGER_BY_TIME: u32 = 1;
-pub const IMAGE_FULL: u32 = 1;
 pub const AUTO_RANGE: u32 = 1;
 pub const KERNEL_REPLAY: u32 = 2;
 pub const USER_REPLAY: u32 = 3;

@@ -6,7 +6,6 @@ use foldhash::HashMap;
 
 use super::api::*;
 use super::metrics::{Metrics, Plan, Scope, pointers};
-use crate::clock::boottime_ns;
 use crate::gpu::cuda::chosen::{Findings, Inspector};
 use crate::gpu::cuda::cupti::Cupti;
 use crate::gpu::cuda::parameters::Handle;
@@ -15,7 +14,7 @@ use crate::gpu::request::Request;
 use crate::protocol::gpu::Timing;
 use crate::protocol::in_kernel;
 
-/// CUPTI does not time a kernel whose counters it reads, so this is always read too.
+/// CUPTI may not time a kernel that it replays, so this is always read too.
 const DURATION: &str = "gpu__time_duration.sum";
 
 pub struct RangeProfiler {
@@ -100,13 +99,13 @@ impl Inspector for RangeProfiler {
         if (dropped, ranges) != (0, 1) {
             return Err(format!("CUPTI measured {} kernels during one launch", dropped + ranges));
         }
-        let (end_ns, mut values) = (boottime_ns(), plan.evaluate(image, 0)?);
-        let duration_ns = values.pop().unwrap_or(0.0) as u64;
+        let mut values = plan.evaluate(image, 0)?;
+        let duration_ns = values.pop().map(|ns| ns as u64);
         let named = self.names.iter().zip(values);
         let counters: Vec<_> = named.map(|(name, value)| [intern(name.as_bytes()).into(), value.to_bits()]).collect();
         Ok(Findings {
             timing: Timing::Replayed,
-            times_ns: Some([end_ns.saturating_sub(duration_ns), end_ns]),
+            duration_ns,
             write: Box::new(move |correlation| request.write_all(in_kernel::COUNTERS, correlation, &counters)),
         })
     }

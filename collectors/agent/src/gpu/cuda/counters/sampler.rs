@@ -1,11 +1,15 @@
 //! PM sampling: the counters of a whole device at a fixed interval, whichever process uses it.
 
+use std::time::{Duration, Instant};
+
 use super::api::*;
 use super::metrics::{Plan, pointers};
 use crate::gpu::cuda::parameters::Handle;
 
-/// Each takes some 25 KB of the image, which is cleared for every round.
-const SAMPLES_IN_IMAGE: u32 = 256;
+/// CUPTI loses the samples that do not fit the image. So each is sized for the time since the last one and this
+/// much more, up to a limit: a sample takes some 25 KB.
+const SPARE: Duration = Duration::from_millis(100);
+const MAX_SAMPLES: u128 = 20_000;
 /// The hardware's buffer holds about this long, within the bounds.
 const BUFFERED_NS: u64 = 2_000_000_000;
 const BYTES_PER_SAMPLE: u64 = 16 << 10;
@@ -15,6 +19,8 @@ pub struct Sampler {
     plan: Plan,
     sampler: Handle,
     image: Vec<u8>,
+    interval_ns: u64,
+    last_read: Instant,
 }
 
 // SAFETY: CUPTI's objects belong to no thread.
@@ -30,12 +36,12 @@ pub struct Reading {
 impl Sampler {
     /// The plan must have one pass.
     pub fn start(plan: Plan, interval_ns: u64) -> Result<Self, String> {
-        let (api, device, names) = (plan.metrics.api, plan.metrics.device, pointers(&plan.names));
+        let (api, device) = (plan.metrics.api, plan.metrics.device);
         let buffer_bytes = (BUFFERED_NS / interval_ns * BYTES_PER_SAMPLE).clamp(BUFFER_BYTES[0], BUFFER_BYTES[1]);
         // SAFETY: the handle is CUPTI's, and the plan outlives it.
         unsafe {
             let sampler = api.call(SamplerEnable { device, ..Default::default() })?.sampler;
-            let mut this = Sampler { plan, sampler, image: Vec::new() };
+            let this = Sampler { plan, sampler, image: Vec::new(), interval_ns, last_read: Instant::now() };
             api.call(SamplerConfigure {
                 sampler,
                 bytes: this.plan.config.len(),
@@ -45,20 +51,24 @@ impl Sampler {
                 trigger: TRIGGER_BY_TIME,
                 keep_latest: 0,
             })?;
-            let (count, samples) = (names.len(), SAMPLES_IN_IMAGE);
-            this.image =
-                vec![0; api.call(SamplerImageSize { sampler, names: names.as_ptr(), count, samples, bytes: 0 })?.bytes];
             api.call(SamplerStart { sampler })?;
             Ok(this)
         }
     }
 
-    /// Takes an image full of samples, at most. True if there may be more.
-    pub fn read(&mut self, readings: &mut Vec<Reading>) -> Result<bool, String> {
-        let (api, sampler, bytes) = (self.plan.metrics.api, self.sampler, self.image.len());
-        let image = self.image.as_mut_ptr();
+    /// The samples since the last call.
+    pub fn read(&mut self) -> Result<Vec<Reading>, String> {
+        let (api, sampler, names) = (self.plan.metrics.api, self.sampler, pointers(&self.plan.names));
+        let waiting = std::mem::replace(&mut self.last_read, Instant::now()).elapsed() + SPARE;
+        let (samples, mut readings) =
+            ((waiting.as_nanos() / u128::from(self.interval_ns) + 2).min(MAX_SAMPLES) as u32, Vec::new());
         // SAFETY: the handle is ours, and the image has the size that CUPTI asked for.
         unsafe {
+            let bytes = api
+                .call(SamplerImageSize { sampler, names: names.as_ptr(), count: names.len(), samples, bytes: 0 })?
+                .bytes;
+            self.image.resize(bytes, 0);
+            let image = self.image.as_mut_ptr();
             api.call(SamplerClear { sampler, bytes, image })?;
             let decoded = api.call(SamplerDecode { sampler, image, bytes, ..Default::default() })?;
             let offset_ns = api.clock_offset_ns();
@@ -69,9 +79,9 @@ impl Sampler {
                 readings.push(Reading { start_ns, end_ns, values: self.plan.evaluate(&self.image, index)? });
             }
             if decoded.overflow != 0 {
-                return Err("the samples came faster than they could be read; use a longer interval".to_owned());
+                return Err("the samples came faster than they could be read; use a longer interval_us".to_owned());
             }
-            Ok(decoded.end == IMAGE_FULL)
+            Ok(readings)
         }
     }
 }

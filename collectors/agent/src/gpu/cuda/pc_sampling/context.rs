@@ -6,6 +6,7 @@ use std::ptr::from_mut;
 use foldhash::HashMap;
 
 use super::api::*;
+use crate::clock::boottime_ns;
 use crate::gpu::cuda::cupti::Cupti;
 use crate::gpu::cuda::parameters::Handle;
 use crate::gpu::intern;
@@ -37,6 +38,8 @@ pub struct Tally {
 #[derive(Default)]
 pub struct Totals {
     pub samples: u64,
+    /// Further ones, in code of the driver and of CUPTI, of which no more is told.
+    pub of_the_driver: u64,
     pub dropped: u64,
     pub overflowed: bool,
 }
@@ -45,7 +48,9 @@ pub struct Context {
     api: &'static Cupti,
     context: Handle,
     pub device: u32,
-    running: bool,
+    pub running: bool,
+    /// When the samples that are yet to be read began.
+    pub since_ns: Option<u64>,
     /// By CUPTI's index: the dictionary entry, and whether it is the twin that counts a part of the other's samples.
     reasons: HashMap<u32, (u32, bool)>,
     /// CUPTI's own, and the one that it is asked to fill.
@@ -79,16 +84,22 @@ impl Context {
             api.call(Configure { context, count: attributes.len(), attributes: from_mut(&mut attributes).cast() })?;
             let reasons =
                 indices.into_iter().zip(&names).filter_map(|(index, name)| Some((index, reason(name)?))).collect();
-            Ok(Context { api, context, device, running: false, reasons, buffers, totals: Totals::default() })
+            Ok(Context {
+                api,
+                context,
+                device,
+                running: false,
+                since_ns: None,
+                reasons,
+                buffers,
+                totals: Totals::default(),
+            })
         }
-    }
-
-    pub fn is_running(&self) -> bool {
-        self.running
     }
 
     pub fn switch(&mut self, on: bool) -> Result<(), String> {
         let context = self.context;
+        self.since_ns.get_or_insert_with(boottime_ns);
         // SAFETY: sampling is enabled in this context.
         match std::mem::replace(&mut self.running, on) {
             false if on => unsafe { self.api.call(Start { context }).map(drop) },
@@ -136,6 +147,7 @@ impl Context {
 
     unsafe fn tally(&mut self, data: &Data, take: &mut impl FnMut(&Place, &[Tally])) {
         self.totals.dropped += data.dropped;
+        self.totals.of_the_driver += data.samples_of_the_driver;
         self.totals.overflowed |= data.hardware_full != 0;
         let mut tallies: Vec<Tally> = Vec::new();
         // SAFETY: CUPTI has filled this many places, and in each this many reasons.

@@ -3,6 +3,7 @@
 
 mod api;
 mod context;
+mod expected;
 mod sources;
 
 use std::sync::Mutex;
@@ -14,20 +15,18 @@ use tracebus_abi::bytes;
 
 use super::chosen::{Findings, Inspector};
 use super::cupti::Cupti;
-use super::driver::{self, Device};
+use super::driver;
 use super::parameters::Handle;
 use crate::clock::boottime_ns;
 use crate::gpu::request::Request;
 use crate::gpu::selection::Selection;
 use crate::gpu::{intern, lock};
-use crate::protocol::gpu::{Runtime, Task, Timing, Work};
+use crate::protocol::gpu::{Runtime, Timing, Work};
 use crate::protocol::in_kernel::{self, Sample};
 use api::{CONTINUOUS, Lines, Place, SERIALIZED};
 use context::{Context, Tally};
+use expected::Expected;
 use sources::Sources;
-
-/// The part of a kernel's time in which it has no warps yet, or no more.
-const EMPTY_NS: u64 = 2_000;
 
 /// The driver holds its locks in some callbacks, so nothing that those need is locked across a call to it.
 pub struct PcSampler {
@@ -40,15 +39,7 @@ pub struct PcSampler {
     settled: AtomicUsize,
     sources: Mutex<Sources>,
     selection: Mutex<Selection>,
-    expected: Mutex<HashMap<u32, Expected>>,
-}
-
-/// The samples that the kernels of a device should have given: one from each SM that has a block, in each period.
-struct Expected {
-    device: Device,
-    samples: f64,
-    /// Kernels that overlap share the SMs.
-    counted_until_ns: u64,
+    expected: Mutex<Expected>,
 }
 
 impl PcSampler {
@@ -71,7 +62,8 @@ impl PcSampler {
         if let Some(context) = self.request.or_report(Context::enable(self.api, handle, self.exponent, mode)) {
             lock(&self.contexts).insert(handle as usize, context);
             self.settled.store(0, Relaxed);
-            self.write_batch(0, None);
+            // From here on the recorder misses the last totals, if they do not come.
+            self.request.write(in_kernel::SAMPLE_TOTALS, 0, &[0; 3], 0);
             super::retire_at_exit();
         }
     }
@@ -90,23 +82,18 @@ impl PcSampler {
 
     /// Earlier work must end first, to be sampled wholly or not at all.
     fn switch(&self, handle: Handle, on: bool) -> Result<(), String> {
-        let is_running = lock(&self.contexts).get(&(handle as usize)).map(Context::is_running);
-        if is_running.ok_or("a CUDA context could not be sampled")? != on {
-            driver::synchronize();
+        let state = lock(&self.contexts).get(&(handle as usize)).map(|context| (context.device, context.running));
+        let (device, running) = state.ok_or("a CUDA context could not be sampled")?;
+        if running == on {
+            return Ok(());
         }
+        driver::synchronize();
+        lock(&self.expected).switch(device, on);
         lock(&self.contexts).get_mut(&(handle as usize)).map_or(Ok(()), |context| context.switch(on))
     }
 
     pub fn expect(&self, work: &Work) {
-        let Task::Kernel(kernel) = work.task else { return };
-        let mut all = lock(&self.expected);
-        let new = || Expected { device: driver::device(work.device), samples: 0.0, counted_until_ns: 0 };
-        let Expected { device, samples, counted_until_ns } = all.entry(work.device).or_insert_with(new);
-        let blocks = (0..3).map(|axis| kernel.grid[axis] / u64::from(kernel.workgroup[axis]).max(1));
-        let units = blocks.fold(1, u64::saturating_mul).min(device.units);
-        let busy_ns = work.end_ns.saturating_sub(work.start_ns.max(*counted_until_ns)).saturating_sub(EMPTY_NS);
-        *samples += (units * busy_ns) as f64 * device.clock_hz as f64 / 1e9 / f64::from(self.exponent).exp2();
-        *counted_until_ns = work.end_ns.max(*counted_until_ns);
+        lock(&self.expected).add(work);
     }
 
     /// Encodes what `read` gives.
@@ -127,23 +114,20 @@ impl PcSampler {
         samples
     }
 
-    /// Without samples, it only tells the recorder that totals are to come.
-    fn write_batch(&self, device: u32, samples: Option<&[[u64; 4]]>) {
-        match samples {
-            None => self.request.write(in_kernel::SAMPLES, 0, &[], 0),
-            Some([]) => {}
-            Some(samples) => {
-                let place = [Runtime::Cuda as u64, device.into(), super::device_name(device).into(), boottime_ns()];
-                self.request.write(in_kernel::DEVICE, 0, &place, 0);
-                self.request.write_all(in_kernel::SAMPLES, 0, samples);
-            }
+    fn write_collected(&self, context: &mut Context, samples: &[[u64; 4]]) {
+        if !samples.is_empty() {
+            let (device, since_ns) =
+                (context.device, context.since_ns.replace(boottime_ns()).unwrap_or_else(boottime_ns));
+            let place = [Runtime::Cuda as u64, device.into(), super::device_name(device).into(), since_ns];
+            self.request.write(in_kernel::DEVICE, 0, &place, 0);
+            self.request.write_all(in_kernel::SAMPLES, 0, samples);
         }
     }
 
     pub fn poll(&self) {
         for context in lock(&self.contexts).values_mut().filter(|_| self.is_continuous) {
             let samples = self.gather(|mut take| context.read(&mut take));
-            self.write_batch(context.device, Some(&samples));
+            self.write_collected(context, &samples);
         }
     }
 
@@ -153,15 +137,20 @@ impl PcSampler {
         let ended: Vec<_> = lock(&self.contexts).extract_if(is_meant).collect();
         for (_, mut context) in ended {
             let samples = self.gather(|mut take| context.disable(&mut take));
-            self.write_batch(context.device, Some(&samples));
+            self.write_collected(&mut context, &samples);
             if context.totals.dropped > 0 || context.totals.overflowed {
                 self.request.problem("the hardware dropped samples; use a longer period", context.totals.dropped);
             }
-            self.request.write(in_kernel::SAMPLE_TOTALS, 0, &[context.totals.samples, 0], 0);
+            self.request.write(
+                in_kernel::SAMPLE_TOTALS,
+                0,
+                &[context.totals.samples, context.totals.of_the_driver, 0],
+                0,
+            );
         }
         if only.is_none() {
-            let expected: f64 = lock(&self.expected).drain().map(|(_, expected)| expected.samples).sum();
-            self.request.write(in_kernel::SAMPLE_TOTALS, 1, &[0, expected as u64], 0);
+            let expected = std::mem::take(&mut lock(&self.expected).busy_cycles) as u64 >> self.exponent;
+            self.request.write(in_kernel::SAMPLE_TOTALS, 1, &[0, 0, expected], 0);
         }
     }
 }
@@ -177,6 +166,6 @@ impl Inspector for &'static PcSampler {
         let context = contexts.get_mut(&(handle as usize)).ok_or("the program ended during a launch")?;
         let samples = self.gather(|mut take| context.read(&mut take));
         let write = Box::new(move |correlation| request.write_all(in_kernel::SAMPLES, correlation, &samples));
-        Ok(Findings { timing: Timing::Serialized, times_ns: None, write })
+        Ok(Findings { timing: Timing::Serialized, duration_ns: None, write })
     }
 }

@@ -13,7 +13,9 @@ pub const LAUNCH: u32 = 5;
 pub const GRAPHS: u32 = 10;
 
 /// Domains with the id of a callback.
+pub const CONTEXT_CREATED: (u32, u32) = (RESOURCE, 3);
 pub const CONTEXT_ENDS: (u32, u32) = (RESOURCE, 4);
+pub const MODULE_LOADED: (u32, u32) = (RESOURCE, 9);
 pub const MODULE_ENDS: (u32, u32) = (RESOURCE, 10);
 pub const LAUNCH_BEGINS: (u32, u32) = (LAUNCH, 1);
 pub const LAUNCH_ENDS: (u32, u32) = (LAUNCH, 3);
@@ -36,11 +38,20 @@ pub struct CallData {
     pub result: *const c_int,
 }
 
-/// The start of the data about a context, and about a module.
+/// `Sanitizer_ResourceContextData`.
+#[repr(C)]
+pub struct ContextData {
+    pub context: Handle,
+    pub device: u32,
+}
+
+/// `Sanitizer_ResourceModuleData`.
 #[repr(C)]
 pub struct ModuleData {
     pub context: Handle,
     pub module: Handle,
+    pub bytes: usize,
+    pub cubin: *const u8,
 }
 
 /// `Sanitizer_LaunchData`.
@@ -55,7 +66,7 @@ pub struct LaunchData {
     pub blocks: [u32; 3],
     pub block: [u32; 3],
     cluster: [u32; 3],
-    grid_id: u64,
+    pub grid_id: u64,
     pub launch: Handle,
     pub device: u32,
     graph_context: Handle,
@@ -90,6 +101,7 @@ function_table!(Sanitizer {
     sanitizerSetLaunchCallbackData(Handle, Handle, Handle, u64);
     sanitizerGetFunctionPcAndSize(Handle, *const c_char, *mut u64, *mut u64);
     sanitizerAlloc(Handle, *mut u64, usize);
+    sanitizerAllocHost(Handle, *mut *mut u64, usize);
     sanitizerMemset(u64, c_int, usize, Handle);
     sanitizerMemcpyHostToDeviceAsync(u64, *const u64, usize, Handle);
     sanitizerMemcpyDeviceToHost(*mut u64, u64, usize, Handle);

@@ -7,6 +7,8 @@
 //! Up to the free space, everything is a cell of five words, and a wave's id is the number of its cell. Each wave
 //! has its own, so no number of instructions can crowd it out. Instructions have four words, and are added from
 //! the end; the header counts them, with those that did not fit.
+//!
+//! All the kernels of a graph are given the launch of its last node. They find their own in a directory, by grid id.
 
 use super::api::{Sanitizer, checked};
 use crate::gpu::cuda::parameters::Handle;
@@ -14,14 +16,20 @@ use crate::protocol::in_kernel::Wave;
 
 const CELL_BYTES: u64 = 40;
 const INSTRUCTION_BYTES: u64 = 32;
+/// As in `patch.cu`.
+const DIRECTORY_SLOTS: u64 = 1 << 16;
 /// Items that are copied to the host at a time.
-const PIECE: u64 = 1 << 18;
+const PIECE: u64 = 1 << 16;
 
 pub struct Buffer {
     api: &'static Sanitizer,
     start: u64,
     bytes: u64,
     used_cells: u64,
+    /// Inside a launch, only pinned memory can be copied to. It has room for one piece.
+    pinned: usize,
+    directory: u64,
+    is_directory_cleared: bool,
 }
 
 /// The cells of one launch's waves.
@@ -37,7 +45,13 @@ impl Buffer {
         // SAFETY: the context is live.
         unsafe { checked!(api, sanitizerAlloc(context, &mut start, bytes as usize)) }
             .map_err(|reason| format!("{reason}; set a smaller collectors.thread-trace.buffer"))?;
-        Ok(Buffer { api, start, bytes, used_cells: 1 })
+        let (mut pinned, mut directory) = (std::ptr::null_mut(), 0);
+        // SAFETY: as above.
+        unsafe {
+            checked!(api, sanitizerAllocHost(context, &mut pinned, (PIECE * CELL_BYTES) as usize))?;
+            checked!(api, sanitizerAlloc(context, &mut directory, 8 * DIRECTORY_SLOTS as usize))?;
+        }
+        Ok(Buffer { api, start, bytes, used_cells: 1, pinned: pinned as usize, directory, is_directory_cleared: false })
     }
 
     fn address(&self, cell: u64) -> u64 {
@@ -52,29 +66,44 @@ impl Buffer {
         self.used_cells = 1;
     }
 
-    /// Makes room for as many of a launch's waves as fit. Also returns what its patch must be given.
-    pub fn add_launch(&mut self, waves: u64, entry_pc: u64, stream: Handle) -> Result<(Table, u64), String> {
-        let Some(room) = (self.bytes / CELL_BYTES).checked_sub(self.used_cells + 1) else {
+    /// Makes room for as many of a launch's waves as fit. Also returns what its patch must be given. `node` is the
+    /// grid id of a kernel in a graph.
+    pub fn add_launch(
+        &mut self,
+        waves: u64,
+        entry_pc: u64,
+        node: Option<u64>,
+        stream: Handle,
+    ) -> Result<(Table, u64), String> {
+        let Some(room) = (self.bytes / CELL_BYTES).checked_sub(self.used_cells + 1).filter(|&room| room > 0) else {
             return Ok((Table { first_cell: 0, waves: 0 }, 0));
         };
         let (launch, table) =
             (self.address(self.used_cells), Table { first_cell: self.used_cells + 1, waves: waves.min(room) });
         self.used_cells = table.first_cell + table.waves;
-        let cells = [
-            (self.start, [0, self.instruction_capacity(), self.start + self.bytes]),
-            (launch, [self.start, table.waves, entry_pc]),
-        ];
-        // SAFETY: all of it lies in the buffer. The driver has copied pageable memory by the time it returns.
-        unsafe {
-            checked!(self.api, sanitizerMemset(launch, 0, ((1 + table.waves) * CELL_BYTES) as usize, stream))?;
-            for (address, words) in cells {
-                checked!(
-                    self.api,
-                    sanitizerMemcpyHostToDeviceAsync(address, words.as_ptr(), size_of_val(&words), stream)
-                )?;
+        self.zero(self.address(table.first_cell), table.waves * CELL_BYTES, stream)?;
+        self.store(self.start, &[0, self.instruction_capacity(), self.start + self.bytes], stream)?;
+        let [grid_id, directory] = node.map_or([0; 2], |grid_id| [grid_id, self.directory]);
+        self.store(launch, &[self.start, table.waves, entry_pc, grid_id, directory], stream)?;
+        if node.is_some() {
+            if !std::mem::replace(&mut self.is_directory_cleared, true) {
+                self.zero(directory, 8 * DIRECTORY_SLOTS, stream)?;
             }
+            self.store(directory + 8 * (grid_id % DIRECTORY_SLOTS), &[launch], stream)?;
         }
         Ok((table, launch))
+    }
+
+    fn zero(&self, address: u64, bytes: u64, stream: Handle) -> Result<(), String> {
+        // SAFETY: the callers' ranges lie in our memory.
+        unsafe { checked!(self.api, sanitizerMemset(address, 0, bytes as usize, stream)) }
+    }
+
+    fn store(&self, address: u64, words: &[u64], stream: Handle) -> Result<(), String> {
+        // SAFETY: as above. The driver has copied pageable memory by the time it returns.
+        unsafe {
+            checked!(self.api, sanitizerMemcpyHostToDeviceAsync(address, words.as_ptr(), size_of_val(words), stream))
+        }
     }
 
     fn read<const WORDS: usize>(
@@ -84,13 +113,13 @@ impl Buffer {
         mut take: impl FnMut(&mut [[u64; WORDS]]),
     ) -> Result<(), String> {
         for first in (0..count).step_by(PIECE as usize) {
-            let mut items = vec![[0; WORDS]; PIECE.min(count - first) as usize];
-            let (address, bytes) = (start + first * 8 * WORDS as u64, size_of_val(&items[..]));
-            // SAFETY: the caller's range lies in the buffer, and the items have room for this part of it.
+            let (address, count) = (start + first * 8 * WORDS as u64, PIECE.min(count - first) as usize);
+            let items = self.pinned as *mut [u64; WORDS];
+            // SAFETY: the caller's range lies in the buffer, and no item is longer than a cell.
             unsafe {
-                checked!(self.api, sanitizerMemcpyDeviceToHost(items.as_mut_ptr().cast(), address, bytes, stream))?
-            };
-            take(&mut items);
+                checked!(self.api, sanitizerMemcpyDeviceToHost(items.cast(), address, count * 8 * WORDS, stream))?;
+                take(std::slice::from_raw_parts_mut(items, count));
+            }
         }
         Ok(())
     }

@@ -13,11 +13,10 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
-use tracebus_abi::bytes;
+use tracebus_abi::{array, bytes};
 
 use super::calls::{self, Purpose};
 use super::cupti::API_ENTER;
-use super::parameters::Handle;
 use crate::config::{self, GpuCalls};
 use crate::gpu::library::open;
 use crate::gpu::request::Request;
@@ -52,7 +51,16 @@ pub fn attach(request: Request) -> Result<(), String> {
     unsafe {
         checked!(api, sanitizerSubscribe(&mut subscriber, on_event, null_mut()))?;
         checked!(api, sanitizerEnableDomain(1, subscriber, DRIVER_API))?;
-        for (domain, id) in [CONTEXT_ENDS, MODULE_ENDS, LAUNCH_BEGINS, LAUNCH_ENDS, NODE_BEGINS, GRAPH_ENDS] {
+        for (domain, id) in [
+            CONTEXT_CREATED,
+            CONTEXT_ENDS,
+            MODULE_LOADED,
+            MODULE_ENDS,
+            LAUNCH_BEGINS,
+            LAUNCH_ENDS,
+            NODE_BEGINS,
+            GRAPH_ENDS,
+        ] {
             checked!(api, sanitizerEnableCallback(1, subscriber, domain, id))?;
         }
     }
@@ -65,7 +73,15 @@ unsafe extern "C" fn on_event(_: *mut c_void, domain: u32, id: u32, data: *const
     guarded(|| unsafe {
         match (domain, id) {
             (DRIVER_API, _) => on_call(id as usize, &*data.cast()),
-            CONTEXT_ENDS => with(tracer, |tracer| tracer.forget_context(*data.cast::<Handle>())),
+            CONTEXT_CREATED => {
+                let ContextData { context, device } = data.cast::<ContextData>().read();
+                with(tracer, |tracer| tracer.add_context(context, device));
+            }
+            CONTEXT_ENDS => with(tracer, |tracer| tracer.forget_context((*data.cast::<ContextData>()).context)),
+            MODULE_LOADED => {
+                let ModuleData { context, module, bytes, cubin } = data.cast::<ModuleData>().read();
+                with(tracer, |tracer| tracer.add_module(context, module, array(cubin, bytes)));
+            }
             MODULE_ENDS => with(tracer, |tracer| tracer.forget_module((*data.cast::<ModuleData>()).module)),
             LAUNCH_BEGINS => begin(tracer, &*data.cast(), false),
             NODE_BEGINS => {

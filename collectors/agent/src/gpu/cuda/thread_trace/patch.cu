@@ -23,11 +23,13 @@ struct Wave {
 
 struct Launch {
     Header *header;
-    u64 waves, entry_pc, unused[2];
+    u64 waves, entry_pc, grid_id;
+    Launch **directory;
 };
 
 enum { BARRIER, GLOBAL_LOAD = 1, SHARED_LOAD = 4 };
 enum { READ = 1, WRITE = 2 };
+enum { DIRECTORY_SLOTS = 1 << 16 };
 
 // No kernel calls them, so the compiler would drop them.
 #define CALLBACK extern "C" __device__ __noinline__ __attribute__((used)) int
@@ -39,9 +41,15 @@ static __device__ __forceinline__ u64 now() {
 }
 
 // Only the first of the lanes that run together writes. A launch that is not traced has no memory.
-static __device__ __forceinline__ Wave *own_wave(Launch *launch, u32 lanes) {
+static __device__ __forceinline__ Wave *own_wave(Launch *&launch, u32 lanes) {
     u32 thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
     if (!launch || thread % 32 != __ffs(lanes) - 1) return 0;
+    if (launch->directory) {
+        u64 grid_id;
+        asm volatile("mov.u64 %0, %%gridid;" : "=l"(grid_id));
+        launch = launch->directory[grid_id % DIRECTORY_SLOTS];
+        if (!launch || launch->grid_id != grid_id) return 0;
+    }
     u64 block = blockIdx.x + (u64)gridDim.x * (blockIdx.y + (u64)gridDim.y * blockIdx.z);
     u64 index = block * ((blockDim.x * blockDim.y * blockDim.z + 31) / 32) + thread / 32;
     return index < launch->waves ? (Wave *)(launch + 1) + index : 0;

@@ -1,6 +1,5 @@
 //! Patches the chosen kernels, waits for each launch, and writes its kernels, waves and instructions.
 
-use std::collections::hash_map::Entry;
 use std::path::PathBuf;
 
 use foldhash::{HashMap, HashSet};
@@ -27,6 +26,8 @@ pub struct Tracer {
     is_detailed: bool,
     buffer_bytes: u64,
     patches: PathBuf,
+    /// By context.
+    devices: HashMap<usize, u32>,
     buffers: HashMap<usize, Result<Buffer, String>>,
     patched_modules: HashSet<usize>,
     /// The Sanitizer API has no numbers for streams, so they are counted.
@@ -48,7 +49,7 @@ struct Launched {
 
 impl Tracer {
     pub fn new(api: &'static Sanitizer, request: Request) -> Result<Self, String> {
-        let (buffers, patched_modules, streams, offsets_ns, kernels, place) = Default::default();
+        let (devices, buffers, patched_modules, streams, offsets_ns, kernels, place) = Default::default();
         Ok(Tracer {
             api,
             request,
@@ -56,6 +57,7 @@ impl Tracer {
             is_detailed: request.setting("detailed")?,
             buffer_bytes: request.setting("buffer")?,
             patches: request.setting("patches")?,
+            devices,
             buffers,
             patched_modules,
             streams,
@@ -65,8 +67,20 @@ impl Tracer {
         })
     }
 
+    pub fn add_context(&mut self, context: Handle, device: u32) {
+        self.devices.insert(context as usize, device);
+    }
+
     pub fn forget_context(&mut self, context: Handle) {
         self.buffers.remove(&(context as usize));
+    }
+
+    /// Patches a module that has a kernel of a chosen name. Inside a launch, that would wait for the launch's lock.
+    pub fn add_module(&mut self, context: Handle, module: Handle, cubin: &[u8]) {
+        if kernel_names(cubin).any(|symbol| self.selection.matches(symbol)) {
+            let patched = self.patch(context, module);
+            self.request.or_report(patched);
+        }
     }
 
     pub fn forget_module(&mut self, module: Handle) {
@@ -74,67 +88,70 @@ impl Tracer {
     }
 
     /// The first use of a context also loads the patch into it.
-    fn buffer(&mut self, context: Handle, device: u32) -> Result<&mut Buffer, String> {
-        let known = match self.buffers.entry(context as usize) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert((|| {
-                let path = self.patches.join(patch_file(driver::device(device).architecture));
-                let patch = std::fs::read(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-                // SAFETY: the context is live, and the patch is a cubin.
-                unsafe { checked!(self.api, sanitizerAddPatches(patch.leak().as_ptr(), context))? };
-                Buffer::allocate(self.api, context, self.buffer_bytes)
-            })()),
+    fn buffer(&mut self, context: Handle) -> Result<&mut Buffer, String> {
+        let prepare = || {
+            let device = driver::device(self.devices.get(&(context as usize)).copied().unwrap_or(0));
+            let path = self.patches.join(patch_file(device.architecture));
+            let patch = std::fs::read(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+            // SAFETY: the context is live, and the patch is a cubin.
+            unsafe { checked!(self.api, sanitizerAddPatches(patch.leak().as_ptr(), context))? };
+            Buffer::allocate(self.api, context, self.buffer_bytes)
         };
-        known.as_mut().map_err(|reason| reason.clone())
+        self.buffers.entry(context as usize).or_insert_with(prepare).as_mut().map_err(|reason| reason.clone())
     }
 
-    pub fn patch(&mut self, context: Handle, device: u32, module: Handle) -> Result<(), String> {
-        self.buffer(context, device)?;
-        if !self.patched_modules.insert(module as usize) {
-            return Ok(());
-        }
+    fn patch(&mut self, context: Handle, module: Handle) -> Result<(), String> {
+        self.buffer(context)?;
+        let details = DETAIL_PATCHES.into_iter().filter(|_| self.is_detailed);
         // SAFETY: the module is live, and the patch is loaded in its context.
         unsafe {
-            for (id, function) in
-                WAVE_PATCHES.into_iter().chain(DETAIL_PATCHES.into_iter().filter(|_| self.is_detailed))
-            {
+            for (id, function) in WAVE_PATCHES.into_iter().chain(details) {
                 checked!(self.api, sanitizerPatchInstructions(id, module, function.as_ptr()))?;
             }
-            checked!(self.api, sanitizerPatchModule(module))
+            checked!(self.api, sanitizerPatchModule(module))?;
         }
+        self.patched_modules.insert(module as usize);
+        Ok(())
     }
 
-    fn instrument(&mut self, launch: &LaunchData, waves: u64, stream: Handle) -> Result<Table, String> {
-        self.patch(launch.context, launch.device, launch.module)?;
+    fn instrument(&mut self, launch: &LaunchData, waves: u64, stream: Handle, in_graph: bool) -> Result<Table, String> {
         let (api, mut entry_pc, mut size) = (self.api, 0, 0);
-        // SAFETY: the handles and the name are those of a launch that is under way.
-        unsafe {
-            if self.is_detailed {
-                checked!(api, sanitizerGetFunctionPcAndSize(launch.module, launch.symbol, &mut entry_pc, &mut size))?;
-            }
-            let (table, memory) = self.buffer(launch.context, launch.device)?.add_launch(waves, entry_pc, stream)?;
-            checked!(api, sanitizerSetLaunchCallbackData(launch.launch, launch.function, stream, memory))?;
-            Ok(table)
+        if self.is_detailed {
+            // SAFETY: the handle and the name are those of a launch that is under way.
+            unsafe {
+                checked!(api, sanitizerGetFunctionPcAndSize(launch.module, launch.symbol, &mut entry_pc, &mut size))?
+            };
         }
+        let (table, memory) =
+            self.buffer(launch.context)?.add_launch(waves, entry_pc, in_graph.then_some(launch.grid_id), stream)?;
+        self.give(launch, memory, stream).map(|()| table)
     }
 
-    /// A kernel that is launched outside a window must not write to the memory of an earlier launch.
+    fn give(&self, launch: &LaunchData, memory: u64, stream: Handle) -> Result<(), String> {
+        // SAFETY: the handles are those of a launch that is under way.
+        unsafe { checked!(self.api, sanitizerSetLaunchCallbackData(launch.launch, launch.function, stream, memory)) }
+    }
+
+    fn is_patched(&self, launch: &LaunchData) -> bool {
+        self.patched_modules.contains(&(launch.module as usize))
+    }
+
+    /// A kernel that is not traced must not write to the memory of an earlier launch.
     pub fn pass_over(&self, launch: &LaunchData, stream: Handle) {
-        if self.patched_modules.contains(&(launch.module as usize)) {
-            // SAFETY: the handles are those of a launch that is under way.
-            unsafe { (self.api.sanitizerSetLaunchCallbackData)(launch.launch, launch.function, stream, 0) };
+        if self.is_patched(launch) {
+            self.request.or_report(self.give(launch, 0, stream));
         }
     }
 
-    /// The host cannot time the kernels of a graph one by one, so they are all instrumented.
+    /// The host cannot time the kernels of a graph one by one, so all those that are patched are instrumented.
     pub fn begin(&mut self, launch: &LaunchData, stream: Handle, correlation: u32, in_graph: bool) {
         // SAFETY: the name is a C string.
         let symbol = unsafe { bytes(launch.symbol) };
         let product = |sizes: [u32; 3]| sizes.into_iter().map(u64::from).fold(1, u64::saturating_mul);
         let waves = product(launch.blocks).saturating_mul(product(launch.block).div_ceil(LANES));
         let (is_chosen, request) = (self.selection.chooses(symbol), self.request);
-        let table =
-            (is_chosen || in_graph).then(|| request.or_report(self.instrument(launch, waves, stream))).flatten();
+        let is_traced = (is_chosen || in_graph) && self.is_patched(launch);
+        let table = is_traced.then(|| request.or_report(self.instrument(launch, waves, stream, in_graph))).flatten();
         if table.is_none() {
             self.pass_over(launch, stream);
         }
@@ -145,7 +162,7 @@ impl Tracer {
         let kernel = Kernel {
             grid: [0, 1, 2].map(|axis| u64::from(launch.blocks[axis]) * u64::from(launch.block[axis])),
             workgroup: launch.block,
-            timing: Timing::Host,
+            timing: if in_graph { Timing::Unknown } else { Timing::Host },
             ..Kernel::default()
         };
         let next = self.streams.len() as u32 + 1;
@@ -169,6 +186,9 @@ impl Tracer {
                 table.zip(buffer).and_then(|(table, buffer)| self.request.or_report(buffer.waves(table, stream)));
             let mut waves = waves.unwrap_or_default();
             let offset_ns = self.time_by_waves(&mut work, &mut waves);
+            if matches!(work.task, Task::Kernel(Kernel { timing: Timing::Unknown, .. })) {
+                work.end_ns = work.start_ns;
+            }
             write(work.encode());
             if is_chosen {
                 self.write_waves(&work, &waves, expected);
@@ -230,4 +250,9 @@ fn write_instructions(buffer: &Buffer, stream: Handle, offset_ns: i64, request: 
 
 fn overflow(what: &str) -> String {
     format!("{what} overflowed the buffer on the device; set a larger collectors.thread-trace.buffer")
+}
+
+/// Each function has a section of its own, named after it.
+fn kernel_names(cubin: &[u8]) -> impl Iterator<Item = &[u8]> {
+    cubin.split(|&byte| byte == 0).filter_map(|text| text.strip_prefix(b".text."))
 }
