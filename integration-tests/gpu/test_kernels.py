@@ -1,6 +1,7 @@
 """Counters, PC samples and thread traces. Needs what test_cuda.py needs, and leave to profile."""
 
 import csv
+import itertools
 import json
 import re
 import subprocess
@@ -110,6 +111,27 @@ def test_another_threads_kernels_are_not_counted_for_a_chosen_one(tmp_path, kern
     run = record(tmp_path, [kernels, "threads", 8], "gpu-counters", "mode=kernel", "kernels=copy", "launches=all")
     read = run.sql("SELECT value FROM counters_collection WHERE counter_name = 'dram__bytes_read.sum'")
     assert [value for (value,) in read] == [pytest.approx(COPIED_BYTES, rel=0.02)] * 8
+
+
+def test_many_launches_in_a_row_keep_their_own_counters_up_to_the_exit(tmp_path, kernels):
+    run = record(tmp_path, [kernels, "each", 200], "gpu-counters", "mode=kernel", "launches=all")
+    read = (
+        "SELECT count(*), min(value), max(value) FROM counters_collection WHERE counter_name = 'dram__bytes_read.sum'"
+    )
+    assert run.sql(f"{read} AND kernel_name LIKE 'copy%'") == [
+        pytest.approx((200, COPIED_BYTES, COPIED_BYTES), rel=0.02)
+    ]
+    ((count, _, most),) = run.sql(f"{read} AND kernel_name NOT LIKE 'copy%'")
+    assert count == 400 and most < COPIED_BYTES / 50 and run.kernels() == 600
+
+
+def test_a_replayed_kernel_is_written_once_with_the_time_of_one_pass(tmp_path, kernels, capfd):
+    expected = output(kernels, "each", 2)
+    counters = ["dram__bytes_read.sum", "sm__throughput.avg.pct_of_peak_sustained_elapsed"]
+    run = record(tmp_path, [kernels, "each", 2], "gpu-counters", "mode=kernel", f"counters={counters}")
+    assert capfd.readouterr().out == expected and run.kernels() == 6
+    ((replayed,), (plain,)) = run.sql("SELECT duration FROM kernels WHERE name LIKE 'compute%' ORDER BY start")
+    assert replayed == pytest.approx(plain, rel=0.1) and run.sql("SELECT count(*) FROM counters_collection") == [(6,)]
 
 
 def test_the_kernels_of_libraries_have_counters_and_keep_their_results(tmp_path, capfd):
@@ -229,6 +251,8 @@ def test_every_launch_is_traced_in_a_window_a_graph_or_two_threads(tmp_path, ker
     run = record(tmp_path, command, "thread-trace", "launches=all", *settings)
     assert capfd.readouterr().out == expected
     assert (run.kernels(), len(assert_all_waves(run))) == (6, 2)
+    times = run.sql('SELECT start, "end" FROM kernels ORDER BY start')
+    assert all(later[0] > earlier[1] - 5000 for earlier, later in itertools.pairwise(times))
 
 
 def test_a_buffer_of_5120_mb_works_and_a_small_one_overflows_with_a_gap(tmp_path, kernels):

@@ -19,6 +19,7 @@ mod chrome_json;
 mod command_line;
 mod counters;
 mod cuda;
+mod cuda_in_kernel;
 mod diff;
 mod exporters;
 mod functions;

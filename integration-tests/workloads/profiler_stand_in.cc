@@ -105,7 +105,8 @@ PLAIN(cuptiActivityFlushAll) {
 
 // Counters. CUPTI's clock stands at the first saved sample when sampling starts.
 static uint64_t clock_offset_ns;
-static size_t samples_read, range_starts;
+static size_t samples_read, ranges;
+static bool is_counting;
 static const char *suffixes[] = {".sum", ".avg.pct_of_peak_sustained_elapsed", ".avg.pct_of_peak_sustained_active"};
 static std::vector<Words> samples() {
     auto all = saved("interval");
@@ -129,7 +130,7 @@ CALL(ProfilerHostGetNumOfPasses, Profiler_Host_GetNumOfPasses, it->numOfPasses =
 CALL(ProfilerHostEvaluateToGpuValues, Profiler_Host_EvaluateToGpuValues, auto &values = saved("value");
      for (size_t i = 0, seen; seen = 0, i < it->numMetrics; i++)
          for (auto &value : values)
-             if (value[0] == it->ppMetricNames[i] && seen++ == it->rangeIndex) it->pMetricValues[i] = stod(value[1]))
+             if (value[0] == it->ppMetricNames[i] && seen++ == (ranges ? 0 : it->rangeIndex)) it->pMetricValues[i] = stod(value[1]))
 CALL(PmSamplingEnable, PmSampling_Enable)
 CALL(PmSamplingSetConfig, PmSampling_SetConfig, if (it->triggerMode != CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL) abort())
 CALL(PmSamplingGetCounterDataSize, PmSampling_GetCounterDataSize, it->counterDataSize = 8)
@@ -148,10 +149,10 @@ CALL(RangeProfilerGetCounterDataSize, RangeProfiler_GetCounterDataSize, it->coun
 CALL(RangeProfilerCounterDataImageInitialize, RangeProfiler_CounterDataImage_Initialize)
 CALL(RangeProfilerSetConfig, RangeProfiler_SetConfig,
      if (it->range != CUPTI_AutoRange || it->replayMode != (setting("MORE_PASSES") ? CUPTI_KernelReplay : CUPTI_UserReplay)) abort())
-CALL(RangeProfilerStart, RangeProfiler_Start, range_starts++)
-CALL(RangeProfilerStop, RangeProfiler_Stop)
+CALL(RangeProfilerStart, RangeProfiler_Start, is_counting = true, ranges = 0)
+CALL(RangeProfilerStop, RangeProfiler_Stop, is_counting = false)
 CALL(RangeProfilerDecodeData, RangeProfiler_DecodeData)
-CALL(RangeProfilerGetCounterDataInfo, RangeProfiler_GetCounterDataInfo, it->numTotalRanges = 1)
+CALL(RangeProfilerGetCounterDataInfo, RangeProfiler_GetCounterDataInfo, it->numTotalRanges = ranges)
 
 // PC sampling. Each stop gives the saved samples.
 static bool has_samples;
@@ -192,7 +193,7 @@ PLAIN(sanitizerMemcpyDeviceToHost, uint64_t *host, void *, size_t bytes) {
 
 static void launch_under_cupti(CUcontext context, const char *symbol, uint32_t id) {
     uint64_t scratch;
-    int result = 0, starts = range_starts;
+    int result = 0;
     CUpti_CallbackData call{CUPTI_API_ENTER, "cuLaunchKernel", nullptr, &result, symbol, context, 0, &scratch, id};
     subscriber(nullptr, CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &call);
     CUpti_ActivityKernel9 kernel{CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL};
@@ -201,7 +202,8 @@ static void launch_under_cupti(CUcontext context, const char *symbol, uint32_t i
     kernel.start = now(), kernel.end = kernel.start + (setting("KERNEL_US") ?: 189) * 1000ull;
     while (now() < kernel.end) {}
     // A kernel that is replayed has no times.
-    if (starts != (int)range_starts && setting("MORE_PASSES")) kernel.start = kernel.end = 0;
+    ranges += is_counting;
+    if (is_counting && setting("MORE_PASSES")) kernel.start = kernel.end = 0;
     mutex.lock(), kernels.push_back(kernel), mutex.unlock();
     call.callbackSite = CUPTI_API_EXIT;
     subscriber(nullptr, CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &call);

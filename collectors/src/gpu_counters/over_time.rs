@@ -58,7 +58,8 @@ impl Collector for OverTime {
                 for Reading { start_ns, end_ns, values } in result.map_err(stopped).unwrap_or_default() {
                     // The first sample reaches back to whenever the counters were last cleared.
                     let Some(before_ns) = covered_ns.replace(end_ns) else { continue };
-                    *missing += (start_ns.saturating_sub(before_ns).max(0) as u64) / self.interval_ns;
+                    *missing +=
+                        (start_ns.saturating_sub(before_ns).max(0) as u64 + self.interval_ns / 2) / self.interval_ns;
                     for (&name, value) in self.names.iter().zip(values).filter(|(_, value)| value.is_finite()) {
                         sink.emit(self.kind, Event::at(*track, name, start_ns), &[Value::Float(value)]);
                     }

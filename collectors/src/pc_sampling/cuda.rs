@@ -1,6 +1,6 @@
 //! CUDA's PC samples, which come as totals for each instruction and reason.
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use tracebus_agent::protocol::in_kernel::{self, Sample};
 use tracebus_agent::protocol::{Record, channel};
 use tracebus_plugin_api::kinds::{Code, PcSample};
@@ -20,6 +20,8 @@ const KERNEL_PERIOD: u64 = 1 << 12;
 const BUFFERED_SAMPLES: u64 = 1_000_000;
 /// Continuous samples are added up for this long.
 const INTERVAL_NS: u64 = 1_000_000_000;
+/// A reason gets a counter once it has this share of an interval.
+const CHARTED_PERCENT: f64 = 1.0;
 const NOTE: &str = "the sampled kernels ran alone, which changed their timing";
 
 fn safe_period() -> Result<u64, Lack> {
@@ -50,7 +52,7 @@ pub(super) fn start(settings: &Settings, launch: &mut Launch, sink: &mut Sink) -
         tracks: IndexMap::new(),
         sums: IndexMap::new(),
         subject: None,
-        reasons: IndexMap::new(),
+        charted: IndexSet::new(),
         totals: [0; 3],
         has_ended: false,
     };
@@ -72,8 +74,8 @@ struct Samples {
     sums: IndexMap<Key, [u64; 2]>,
     /// What the first of them is about.
     subject: Option<Subject>,
-    /// By track. A reason stays, so that its counter returns to 0.
-    reasons: IndexMap<TrackId, IndexMap<NameId, u64>>,
+    /// The reasons that have a counter on a track.
+    charted: IndexSet<(TrackId, NameId)>,
     /// In the program's code, in the driver's, and expected.
     totals: [u64; 3],
     has_ended: bool,
@@ -104,7 +106,8 @@ impl Samples {
     fn emit(&mut self, sink: &mut Sink) {
         let Some(Subject { kernel, time_ns, .. }) = self.subject.take() else { return };
         let dispatch = kernel.map(|kernel| kernel.work.correlation.into());
-        self.reasons.values_mut().flat_map(IndexMap::values_mut).for_each(|count| *count = 0);
+        let mut by_reason = IndexMap::<_, IndexMap<_, u64>>::new();
+        self.charted.iter().for_each(|&(track, reason)| _ = by_reason.entry(track).or_default().insert(reason, 0));
         self.sums.sort_by(|_, one, _, other| other.cmp(one));
         // A nanosecond apart, since Perfetto nests events that share a time, and drops those that lie too deep.
         for (((track, function, code, reason), [count, not_issued]), time_ns) in
@@ -112,15 +115,19 @@ impl Samples {
         {
             let sample = PcSample { code, dispatch, reason: Some(reason), count, not_issued: Some(not_issued) };
             sink.emit(self.sample_kind, Event::at(track, function, time_ns), &sample.values());
-            *self.reasons.entry(track).or_default().entry(reason).or_default() += count;
+            *by_reason.entry(track).or_default().entry(reason).or_default() += count;
         }
-        for (&track, reasons) in &self.reasons {
+        for (track, reasons) in by_reason {
             let all = reasons.values().sum::<u64>().max(1) as f64;
-            for (&reason, &count) in reasons {
+            for (reason, count) in reasons {
+                let share = 100.0 * count as f64 / all;
                 let (track, value) = match kernel {
-                    Some(_) if count == 0 => continue,
                     Some(kernel) => (kernel.queue, Value::Uint(count)),
-                    None => (track, Value::Float(100.0 * count as f64 / all)),
+                    None if share < CHARTED_PERCENT && !self.charted.contains(&(track, reason)) => continue,
+                    None => {
+                        self.charted.insert((track, reason));
+                        (track, Value::Float(share))
+                    }
                 };
                 sink.emit(self.reason_kind, Event::at(track, reason, time_ns), &[value]);
             }

@@ -14,8 +14,8 @@ use super::{Level, Settings};
 use crate::gpu::in_kernel::{InKernel, request};
 use crate::gpu::{Lack, Vendor, explain};
 
-const NOTE: &str = "instrumentation changed the timing of the kernels: each ran alone, and those with waves ran patched \
-    code; copies and memsets on the device were not traced";
+const NOTE: &str = "instrumentation changed the timing of the kernels: each ran alone, and the chosen ones and others \
+    of their modules ran patched code; copies and memsets on the device were not traced";
 
 /// The path of the Sanitizer library, and the patches by the names of their files.
 fn prepare() -> Result<(String, BTreeMap<String, Vec<u8>>), Lack> {

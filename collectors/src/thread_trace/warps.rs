@@ -71,7 +71,7 @@ impl Warps {
     fn track(&mut self, device: TrackId, wave: &in_kernel::Wave, sink: &mut Sink) -> TrackId {
         *self.tracks.entry((device, wave.unit, self.is_detailed.then_some(wave.slot))).or_insert_with(|| {
             let group =
-                *self.groups.entry(device).or_insert_with(|| sink.track(Track::new(device, "Waves", Role::Group)));
+                *self.groups.entry(device).or_insert_with(|| sink.track(Track::new(device, "waves", Role::Group)));
             sink.track(Track::new(group, format!("SM {}", wave.unit), Role::Group))
         })
     }

@@ -23,15 +23,9 @@ pub struct ThreadState {
     token: Cell<u32>,
 }
 
-/// NVIDIA's tool libraries mark their own work.
-#[inline(always)]
-fn is_recorded(config: &Config) -> bool {
-    config.markers && !Thread::current().inside_tool.get()
-}
-
 #[inline(always)]
 fn write(config: &Config, op: u8, domain: Domain, id: u64, text: &[u8], payload: Payload) {
-    if is_recorded(config) {
+    if config.markers {
         let marker = Marker { ticks: config.clock.ticks(), id, payload, text: &text[..text.len().min(MAX_TEXT_BYTES)] };
         let head = Head { channel: channel::MARKERS, op, small: domain };
         Thread::current().write_with(head, marker.body_words(), 1, |body| marker.encode(body));
@@ -40,7 +34,7 @@ fn write(config: &Config, op: u8, domain: Domain, id: u64, text: &[u8], payload:
 
 #[inline(always)]
 fn write_end(config: &Config, op: u8, domain: Domain, id: u64) {
-    if is_recorded(config) {
+    if config.markers {
         Thread::current().write(Head { channel: channel::MARKERS, op, small: domain }, &[config.clock.ticks(), id], 0);
     }
 }

@@ -43,6 +43,10 @@ struct Attributes {
 /// `InitializeInjectionNvtx2`.
 pub unsafe extern "C" fn initialize(export_table: unsafe extern "C" fn(u32) -> *const Callbacks) -> c_int {
     type Function = *const c_void;
+    // NVIDIA's tool libraries mark their own work.
+    if crate::hooks::libraries::is_tool_code(export_table as usize) {
+        return 0;
+    }
     let core = [
         (1, mark_ex as Function),
         (2, mark_text::<Ascii> as _),

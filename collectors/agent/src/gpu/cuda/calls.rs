@@ -118,7 +118,7 @@ pub unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, data: *co
         return;
     }
     let purpose = if is_driver { purposes[id] } else { Purpose::Other };
-    let inspection = inspection.filter(|_| matches!(purpose, Purpose::Launch | Purpose::Graph));
+    let inspection = inspection.filter(|_| matches!(purpose, Purpose::Launch | Purpose::Graph | Purpose::Capture(1)));
     // SAFETY: this is the type that CUPTI passes in these domains. Its slot lasts from enter to exit.
     let (data, slot) =
         unsafe { (&*data.cast::<CallbackData>(), &mut *(*data.cast::<CallbackData>()).correlation_data) };

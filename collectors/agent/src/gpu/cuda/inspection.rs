@@ -50,18 +50,18 @@ impl Inspection {
         });
     }
 
-    /// While a stream is being captured, a launch may not run at all, and waiting for the device is an error.
+    /// Also before a stream is captured. During that, a launch may not run at all, and waiting for the device is an
+    /// error.
     pub fn before_launch(&'static self, purpose: Purpose, call: &CallbackData, is_open: bool) {
         guarded(|| match (&self.chosen, self.sampler) {
             _ if calls::is_capturing() => {}
-            (Some(chosen), _) if purpose == Purpose::Graph => chosen.note_graph(),
             (Some(chosen), _) => {
+                if purpose == Purpose::Graph {
+                    chosen.note_graph();
+                }
                 // SAFETY: a launch comes with the symbol of its kernel, or with null.
-                chosen.before_launch(
-                    call.context,
-                    call.correlation,
-                    is_open.then(|| unsafe { bytes(call.symbol_name) }),
-                );
+                let symbol = (is_open && purpose == Purpose::Launch).then(|| unsafe { bytes(call.symbol_name) });
+                chosen.before_launch(call.context, call.correlation, symbol);
             }
             (None, sampler) => sampler.into_iter().for_each(|sampler| sampler.follow_window(call.context, is_open)),
         });
@@ -69,7 +69,7 @@ impl Inspection {
 
     pub fn after_launch(&self, call: &CallbackData, succeeded: bool) {
         if let Some(chosen) = &self.chosen {
-            guarded(|| chosen.after_launch(call.context, call.correlation, succeeded));
+            guarded(|| chosen.after_launch(call.correlation, succeeded));
         }
     }
 

@@ -1,4 +1,4 @@
-//! The range profiler: the counters of one launch, which CUPTI replays if they need several passes.
+//! The range profiler: the counters of each launch, which CUPTI replays if they need several passes.
 
 use std::collections::hash_map::Entry;
 
@@ -16,6 +16,8 @@ use crate::protocol::in_kernel;
 
 /// CUPTI may not time a kernel that it replays, so this is always read too.
 const DURATION: &str = "gpu__time_duration.sum";
+
+const RANGES: usize = 256;
 
 pub struct RangeProfiler {
     request: Request,
@@ -54,14 +56,25 @@ impl Context {
         unsafe {
             let profiler = api.call(RangeEnable { context, ..Default::default() })?.profiler;
             crate::gpu::cuda::retire_at_exit();
-            let size = RangeImageSize { profiler, names: names.as_ptr(), count, ranges: 1, nodes: 1, bytes: 0 };
+            let size = RangeImageSize {
+                profiler,
+                names: names.as_ptr(),
+                count,
+                ranges: RANGES,
+                nodes: RANGES as u32,
+                bytes: 0,
+            };
             Ok(Context { image: vec![0; api.call(size)?.bytes], profiler: profiler as usize, plan })
         }
     }
 }
 
 impl Inspector for RangeProfiler {
-    fn begin(&mut self, context: Handle) -> Result<(), String> {
+    fn capacity(&self) -> usize {
+        RANGES
+    }
+
+    fn start(&mut self, context: Handle) -> Result<(), String> {
         let Context { plan, profiler, image } = self.context(context)?;
         let (api, profiler, bytes, image) = (plan.metrics.api, *profiler as Handle, image.len(), image.as_mut_ptr());
         // SAFETY: the handle is ours, and both images outlive it.
@@ -76,7 +89,7 @@ impl Inspector for RangeProfiler {
                 range: AUTO_RANGE,
                 // With one pass nothing is replayed, and this spares CUPTI saving the device's memory.
                 replay: if plan.passes == 1 { USER_REPLAY } else { KERNEL_REPLAY },
-                ranges: 1,
+                ranges: RANGES,
                 levels: 1,
                 first_level: 1,
                 pass: 0,
@@ -86,8 +99,9 @@ impl Inspector for RangeProfiler {
         }
     }
 
-    fn end(&mut self, context: Handle) -> Result<Findings, String> {
-        let request = self.request;
+    fn stop(&mut self, context: Handle) -> Result<Vec<Findings>, String> {
+        let (request, names): (_, Vec<_>) =
+            (self.request, self.names.iter().map(|name| intern(name.as_bytes())).collect());
         let Context { plan, profiler, image } = self.context(context)?;
         let (api, profiler) = (plan.metrics.api, *profiler as Handle);
         // SAFETY: the handle is ours, and the image is the one that it was given.
@@ -96,18 +110,18 @@ impl Inspector for RangeProfiler {
             let dropped = api.call(RangeDecode { profiler, dropped: 0 })?.dropped;
             (dropped, api.call(RangeCount { image: image.as_ptr(), bytes: image.len(), ranges: 0 })?.ranges)
         };
-        if (dropped, ranges) != (0, 1) {
-            return Err(format!("CUPTI measured {} kernels during one launch", dropped + ranges));
+        if dropped > 0 {
+            return Err("CUPTI dropped the counters of some kernels".to_owned());
         }
-        let mut values = plan.evaluate(image, 0)?;
-        let duration_ns = values.pop().map(|ns| ns as u64);
-        let named = self.names.iter().zip(values);
-        let counters: Vec<_> = named.map(|(name, value)| [intern(name.as_bytes()).into(), value.to_bits()]).collect();
-        Ok(Findings {
-            timing: Timing::Replayed,
-            duration_ns,
-            write: Box::new(move |correlation| request.write_all(in_kernel::COUNTERS, correlation, &counters)),
-        })
+        let findings = |index| {
+            let mut values = plan.evaluate(image, index)?;
+            let duration_ns = values.pop().map(|ns| ns as u64);
+            let counters: Vec<_> =
+                names.iter().zip(values).map(|(&name, value)| [name.into(), value.to_bits()]).collect();
+            let write = Box::new(move |correlation| request.write_all(in_kernel::COUNTERS, correlation, &counters));
+            Ok(Findings { timing: Timing::Replayed, duration_ns, write })
+        };
+        (0..ranges).map(findings).collect()
     }
 
     fn forget(&mut self, context: Handle) {

@@ -156,16 +156,20 @@ impl PcSampler {
 }
 
 impl Inspector for &'static PcSampler {
-    fn begin(&mut self, handle: Handle) -> Result<(), String> {
+    fn capacity(&self) -> usize {
+        1
+    }
+
+    fn start(&mut self, handle: Handle) -> Result<(), String> {
         self.switch(handle, true)
     }
 
-    fn end(&mut self, handle: Handle) -> Result<Findings, String> {
+    fn stop(&mut self, handle: Handle) -> Result<Vec<Findings>, String> {
         self.switch(handle, false)?;
         let (mut contexts, request) = (lock(&self.contexts), self.request);
         let context = contexts.get_mut(&(handle as usize)).ok_or("the program ended during a launch")?;
         let samples = self.gather(|mut take| context.read(&mut take));
         let write = Box::new(move |correlation| request.write_all(in_kernel::SAMPLES, correlation, &samples));
-        Ok(Findings { timing: Timing::Serialized, duration_ns: None, write })
+        Ok(vec![Findings { timing: Timing::Serialized, duration_ns: None, write }])
     }
 }

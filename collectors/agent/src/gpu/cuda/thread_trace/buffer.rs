@@ -36,7 +36,7 @@ pub struct Buffer {
 #[derive(Clone, Copy)]
 pub struct Table {
     first_cell: u64,
-    waves: u64,
+    pub waves: u64,
 }
 
 impl Buffer {

@@ -43,6 +43,7 @@ struct Launched {
     /// Its start is when it was handed to the driver.
     work: Work,
     is_chosen: bool,
+    in_graph: bool,
     waves: u64,
     table: Option<Table>,
 }
@@ -162,78 +163,79 @@ impl Tracer {
         let kernel = Kernel {
             grid: [0, 1, 2].map(|axis| u64::from(launch.blocks[axis]) * u64::from(launch.block[axis])),
             workgroup: launch.block,
-            timing: if in_graph { Timing::Unknown } else { Timing::Host },
             ..Kernel::default()
         };
         let next = self.streams.len() as u32 + 1;
         let queue = *self.streams.entry(stream as usize).or_insert(next);
         let work =
             activity::work(symbol, [launch.device, queue], correlation, [boottime_ns(), 0], Task::Kernel(kernel));
-        self.kernels.push(Launched { work, is_chosen, waves, table });
+        self.kernels.push(Launched { work, is_chosen, in_graph, waves, table });
         self.place = (launch.context as usize, stream as usize);
     }
 
     pub fn end(&mut self) {
-        let (context, stream) = (self.place.0, self.place.1 as Handle);
+        let (context, stream, request) = (self.place.0, self.place.1 as Handle, self.request);
         // SAFETY: the stream is that of the launch which is ending.
         let waited = unsafe { checked!(self.api, sanitizerStreamSynchronize(stream)) };
-        let (done_ns, mut instructions_offset_ns) = (boottime_ns(), None);
-        self.request.or_report(waited);
-        for Launched { mut work, is_chosen, waves: expected, table } in std::mem::take(&mut self.kernels) {
-            work.end_ns = done_ns;
-            let buffer = self.buffers.get(&context).and_then(|buffer| buffer.as_ref().ok());
-            let waves =
-                table.zip(buffer).and_then(|(table, buffer)| self.request.or_report(buffer.waves(table, stream)));
-            let mut waves = waves.unwrap_or_default();
-            let offset_ns = self.time_by_waves(&mut work, &mut waves);
-            if matches!(work.task, Task::Kernel(Kernel { timing: Timing::Unknown, .. })) {
-                work.end_ns = work.start_ns;
-            }
-            write(work.encode());
-            if is_chosen {
-                self.write_waves(&work, &waves, expected);
-                instructions_offset_ns = offset_ns.or(instructions_offset_ns);
-            }
+        let (done_ns, kernels) = (boottime_ns(), std::mem::take(&mut self.kernels));
+        request.or_report(waited);
+        let mut buffer = self.buffers.get_mut(&context).and_then(|buffer| buffer.as_mut().ok());
+        let read = |kernel: &Launched| request.or_report(buffer.as_ref()?.waves(kernel.table?, stream));
+        let waves: Vec<_> = kernels.iter().map(|kernel| read(kernel).unwrap_or_default()).collect();
+        let offset_ns = span(waves.iter().flatten()).zip(kernels.last()).map(|([first_ns, last_ns], kernel)| {
+            // The host's times bound the device's from both sides; moving no more than they demand follows drift.
+            let [least, most] =
+                [kernel.work.start_ns.wrapping_sub(first_ns), done_ns.wrapping_sub(last_ns)].map(|it| it as i64);
+            let offset_ns = self.offsets_ns.entry(kernel.work.device).or_insert(most);
+            *offset_ns = (*offset_ns).min(most).max(least);
+            *offset_ns
+        });
+        let has_chosen = kernels.iter().any(|kernel| kernel.is_chosen);
+        for (kernel, mut waves) in kernels.into_iter().zip(waves) {
+            let moved =
+                |time_ns: u64| if time_ns == 0 { 0 } else { time_ns.wrapping_add_signed(offset_ns.unwrap_or(0)) };
+            waves.iter_mut().for_each(|wave| (wave.start_ns, wave.end_ns) = (moved(wave.start_ns), moved(wave.end_ns)));
+            kernel.write(&waves, done_ns, request);
         }
-        let Some(Ok(buffer)) = self.buffers.get_mut(&context) else { return };
-        if let Some(offset_ns) = instructions_offset_ns {
+        if let (Some(buffer), Some(offset_ns), true) = (&buffer, offset_ns, has_chosen) {
             if self.is_detailed {
-                write_instructions(buffer, stream, offset_ns, self.request);
+                write_instructions(buffer, stream, offset_ns, request);
             }
-            self.request.write(in_kernel::WAVES_END, 0, &[], 0);
+            request.write(in_kernel::WAVES_END, 0, &[], 0);
         }
-        buffer.clear();
+        buffer.iter_mut().for_each(|buffer| buffer.clear());
     }
+}
 
-    /// Moves the waves to trace time, and fits the kernel to them. The host's times bound the device's from both
-    /// sides; moving the offset no more than they demand follows drift.
-    fn time_by_waves(&mut self, work: &mut Work, waves: &mut [Wave]) -> Option<i64> {
-        let first_ns = waves.iter().map(|wave| wave.start_ns).min()?;
-        let last_ns = waves.iter().map(|wave| wave.end_ns.max(wave.start_ns)).max()?;
-        let [least, most] =
-            [work.start_ns.wrapping_sub(first_ns), work.end_ns.wrapping_sub(last_ns)].map(|it| it as i64);
-        let offset_ns = self.offsets_ns.entry(work.device).or_insert(most);
-        *offset_ns = (*offset_ns).min(most).max(least);
-        let moved = |time_ns: u64| if time_ns == 0 { 0 } else { time_ns.wrapping_add_signed(*offset_ns) };
-        waves.iter_mut().for_each(|wave| (wave.start_ns, wave.end_ns) = (moved(wave.start_ns), moved(wave.end_ns)));
-        (work.start_ns, work.end_ns) = (moved(first_ns), moved(last_ns));
-        if let Task::Kernel(kernel) = &mut work.task {
-            kernel.timing = Timing::Instrumented;
+/// From the first start to the last end.
+fn span<'a>(waves: impl Iterator<Item = &'a Wave>) -> Option<[u64; 2]> {
+    let spans = waves.map(|wave| [wave.start_ns, wave.end_ns.max(wave.start_ns)]);
+    spans.reduce(|one, other| [one[0].min(other[0]), one[1].max(other[1])])
+}
+
+impl Launched {
+    fn write(mut self, waves: &[Wave], done_ns: u64, request: Request) {
+        let (timing, times_ns) = match span(waves.iter()) {
+            Some(times_ns) => (Timing::Instrumented, times_ns),
+            None if self.in_graph => (Timing::Unknown, [self.work.start_ns; 2]),
+            None => (Timing::Host, [self.work.start_ns, done_ns]),
+        };
+        [self.work.start_ns, self.work.end_ns] = times_ns;
+        if let Task::Kernel(kernel) = &mut self.work.task {
+            kernel.timing = timing;
         }
-        Some(*offset_ns)
-    }
-
-    fn write_waves(&self, kernel: &Work, waves: &[Wave], expected: u64) {
-        self.request.introduce(kernel);
-        self.request.write_all(
-            in_kernel::WAVES,
-            kernel.correlation,
-            &waves.iter().map(Wave::encode).collect::<Vec<_>>(),
-        );
-        match expected - waves.len() as u64 {
+        write(self.work.encode());
+        if !self.is_chosen {
+            return;
+        }
+        request.introduce(&self.work);
+        request.write_all(in_kernel::WAVES, self.work.correlation, &waves.iter().map(Wave::encode).collect::<Vec<_>>());
+        match self.waves - waves.len() as u64 {
             0 => {}
-            missing if waves.is_empty() => self.request.problem("a chosen kernel ran without the patch", missing),
-            missing => self.request.problem(&overflow("waves"), missing),
+            missing if self.table.is_some_and(|table| table.waves < self.waves) => {
+                request.problem(&overflow("waves"), missing)
+            }
+            missing => request.problem("a chosen kernel ran without the patch, or did not run to its end", missing),
         }
     }
 }
