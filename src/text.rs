@@ -2,10 +2,8 @@
 
 use std::io::Write;
 use std::path::Path;
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
-use regex_lite::Regex;
 pub use tracebus_plugin_api::suggest;
 
 /// Profiles and rule files are a few kilobytes.
@@ -48,13 +46,15 @@ pub fn shortened(text: &str, width: usize) -> String {
 
 /// A kernel's name without what tells a reader least: its return type, namespaces, casts and parameters.
 pub fn readable(name: &str) -> String {
-    static CLUTTER: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(
-            r"^void |(?:\b[A-Za-z_]\w*|\(anonymous namespace\)|<unnamed>)::|\((?:unsigned )?(?:int|long|bool)\)\b",
-        )
-        .expect("the pattern is valid")
+    let unqualified = name.strip_prefix("void ").unwrap_or(name).split_inclusive("::").map(|piece| {
+        let Some(scope) = piece.strip_suffix("::") else { return piece };
+        let anonymous = scope.strip_suffix("(anonymous namespace)").or(scope.strip_suffix("<unnamed>"));
+        let rest = anonymous.unwrap_or(scope.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_'));
+        if rest == scope { piece } else { rest }
     });
-    let (name, mut depth) = (CLUTTER.replace_all(name, ""), 0);
+    let casts = ["<(int)", " (int)", "<(bool)", " (bool)"];
+    let name = casts.iter().fold(unqualified.collect(), |name: String, cast| name.replace(cast, &cast[..1]));
+    let mut depth = 0;
     let parameters = name.find(|character| {
         depth += i32::from(character == '<') - i32::from(character == '>');
         character == '(' && depth == 0

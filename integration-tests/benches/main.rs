@@ -7,6 +7,7 @@ mod functions;
 mod imports;
 mod measure;
 mod recording;
+mod reports;
 mod sampling;
 #[path = "../support/mod.rs"]
 mod support;
@@ -28,6 +29,8 @@ const GROUPS: &[(&str, Group)] = &[
     ("csv", exports::csv),
     ("json", imports::json),
     ("sources", imports::sources),
+    ("report", reports::beside_hta),
+    ("ranks", reports::ranks),
     ("armnn", armnn::run),
     ("counters", counters::cost),
     ("att", thread_trace::speed),

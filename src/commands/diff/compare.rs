@@ -62,6 +62,10 @@ fn quantile(share: f64, mut values: Vec<(f64, f64)>) -> f64 {
     middle.map_or(0.0, |(value, _)| *value)
 }
 
+fn noise_of(standard_error: f64, parts: f64) -> f64 {
+    ERRORS * (1.0 + 8.0 / parts) * standard_error
+}
+
 /// The logarithm of the ratio of the times, and of its noise.
 fn estimate(topic: Topic, before: &[Piece], after: &[Piece]) -> (f64, Option<f64>) {
     let [calls_before, calls_after] = [before, after].map(|pieces| Piece::sum(pieces).count as f64);
@@ -76,19 +80,30 @@ fn estimate(topic: Topic, before: &[Piece], after: &[Piece]) -> (f64, Option<f64
     let noise = if telling_parts.round() >= MIN_PARTS as f64 {
         let scatter =
             quantile(SCATTER_SHARE, ratios.iter().map(|(ratio, weight)| ((ratio - middle).abs(), *weight)).collect());
-        // How often threads collide is itself a matter of chance.
-        let by_count = topic == Topic::Locks && calls_before != calls_after;
-        let count_error = if by_count { (1.0 / calls_before + 1.0 / calls_after).sqrt() } else { 0.0 };
-        Some(ERRORS * (1.0 + 8.0 / telling_parts) * count_error.hypot(MEDIAN_ERROR * scatter / telling_parts.sqrt()))
+        Some(noise_of(MEDIAN_ERROR * scatter / telling_parts.sqrt(), telling_parts))
     } else {
         (topic == Topic::Kernels).then_some(KERNEL_NOISE.ln_1p())
     };
     (middle + (calls_after / calls_before).ln(), noise)
 }
 
+/// The same for a lock, whose pieces are stretches of time. How its waiting falls into waits is chance, so only the
+/// sums count.
+fn estimate_waits(before: &[Piece], after: &[Piece]) -> (f64, Option<f64>) {
+    let [old, new] = [before, after].map(Piece::sum);
+    let parts = before.len().min(after.len());
+    let shares =
+        |pieces, all: Piece| regroup(pieces, parts).map(move |it| it.total_ns as f64 / all.total_ns.max(1) as f64);
+    let error = shares(before, old).zip(shares(after, new)).map(|(old, new)| (new - old).powi(2)).sum::<f64>().sqrt();
+    let noise = (old.count.min(new.count) >= MIN_PARTS as u64).then(|| noise_of(error, parts as f64));
+    ((new.total_ns.max(1) as f64 / old.total_ns.max(1) as f64).ln(), noise)
+}
+
 pub fn compare(topic: Topic, before: &[Piece], after: &[Piece], bar: Bar) -> Comparison {
     let (old, new) = (Piece::sum(before), Piece::sum(after));
-    let estimated = (old.count > 0 && new.count > 0).then(|| estimate(topic, before, after));
+    let estimate =
+        || if topic == Topic::Locks { estimate_waits(before, after) } else { estimate(topic, before, after) };
+    let estimated = (old.count > 0 && new.count > 0).then(estimate);
     let percent = |logarithm: f64| (logarithm.exp_m1() * 1e4).round() / 100.0;
     let matters =
         |change: f64| change.abs() * 100.0 > bar.percent && change.abs() * old.total_ns as f64 >= bar.least_ns as f64;
@@ -96,7 +111,7 @@ pub fn compare(topic: Topic, before: &[Piece], after: &[Piece], bar: Bar) -> Com
     let verdict = match estimated {
         None if old.total_ns.max(new.total_ns) < bar.least_ns => Verdict::Same,
         // A lock is in the trace only if it is waited for.
-        None if topic == Topic::Locks && before.len().max(after.len()) >= MIN_PARTS => {
+        None if topic == Topic::Locks && old.count.max(new.count) >= MIN_PARTS as u64 => {
             if old.count == 0 {
                 Verdict::Slower
             } else {

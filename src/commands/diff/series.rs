@@ -12,10 +12,11 @@ use crate::tallies::{self, Topic};
 
 /// Each input leaves at most this many pieces of a series.
 const MAX_PIECES: usize = 256;
+const STRETCHES: u64 = 16;
 /// Their addresses differ from run to run.
 const UNNAMED_LOCKS: &str = "(locks with no name)";
 
-/// Some calls that follow one another.
+/// Some calls that follow one another, or a stretch of waiting.
 #[derive(Clone, Copy, Default)]
 pub struct Piece {
     pub count: u64,
@@ -61,6 +62,17 @@ fn pieces_of(mut calls: Vec<Interval>) -> Vec<Piece> {
     regroup(&calls, calls.len().min(MAX_PIECES)).collect()
 }
 
+/// The waiting in each of some equal stretches, from the first wait to the last.
+fn stretches_of(waits: &[Interval]) -> Vec<Piece> {
+    let Some(span) = waits.iter().copied().reduce(Interval::hull) else { return Vec::new() };
+    let edge = |at: u64| span.start_ns.saturating_add_unsigned((span.duration_ns() / STRETCHES + 1).saturating_mul(at));
+    let piece = |stretch: Interval| Piece {
+        count: waits.iter().filter(|wait| (stretch.start_ns..stretch.end_ns).contains(&wait.start_ns)).count() as u64,
+        total_ns: waits.iter().map(|wait| wait.within(stretch).duration_ns()).fold(0, u64::saturating_add),
+    };
+    (0..STRETCHES).map(|at| piece(Interval::new(edge(at), edge(at + 1)))).collect()
+}
+
 impl Tap for Series {
     fn take(&mut self, catalog: &Catalog, message: &Message) {
         let Message::Batch(batch) = message else { return };
@@ -101,7 +113,10 @@ impl Watcher for Series {
             let name = if is_numbered { format!("{stem}N") } else { name.to_owned() };
             named.entry((topic, name)).or_default().append(&mut calls);
         }
-        named.into_iter().for_each(|(key, calls)| self.by_name.entry(key).or_default().extend(pieces_of(calls)));
+        for (key, calls) in named {
+            let pieces = if key.0 == Topic::Locks { stretches_of(&calls) } else { pieces_of(calls) };
+            self.by_name.entry(key).or_default().extend(pieces);
+        }
         self.run_ns = self.run_ns.saturating_add(self.span.take().map_or(0, Interval::duration_ns));
         self.steps.clear();
     }

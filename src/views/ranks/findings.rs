@@ -59,7 +59,8 @@ impl Rank {
     }
 
     fn place(&self) -> String {
-        self.gpu.iter().fold(self.hostname.clone(), |host, gpu| format!("{host}, {gpu}"))
+        let parts = [Some(self.hostname.clone()), self.pid.map(|pid| format!("process {pid}")), self.gpu.clone()];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
     }
 }
 
@@ -67,7 +68,7 @@ pub fn verdict(ranks: &[Rank], collectives: u64) -> String {
     let blamed: Vec<_> = ranks.iter().filter(|it| it.lateness.blamed).map(|it| it.rank.to_string()).collect();
     match blamed.len() {
         _ if collectives == 0 => "no verdict: no two ranks share a collective in which all must wait".to_owned(),
-        0 => "no rank is late more often than chance, at a cost that matters".to_owned(),
+        0 => "no rank is late: none comes last more often than chance, at a cost that matters".to_owned(),
         1 => ranks[0].sentence(),
         _ => format!("ranks {} are late", some_of(&blamed)),
     }
