@@ -97,7 +97,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    fn add(&mut self, duration_ns: u64, bytes: u64) {
+    pub fn add(&mut self, duration_ns: u64, bytes: u64) {
         self.min_ns = if self.count == 0 { duration_ns } else { self.min_ns.min(duration_ns) };
         self.max_ns = self.max_ns.max(duration_ns);
         self.count += 1;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
-use tracebus_plugin_api::kinds::{GPU_API, GPU_COPY, GPU_KERNEL, GPU_MEMSET, LOCK_HELD, MARKER};
+use tracebus_plugin_api::kinds::{GPU_API, GPU_COPY, GPU_KERNEL, GPU_MEMSET, LOCK_HELD, MARKER, armnn};
 use tracebus_plugin_api::{Batch, Catalog, Event, FlowId, Kind, NameId, Row, Shape, TrackId, Value};
 
 use crate::intervals::keep_outermost;
@@ -16,7 +16,8 @@ const GROUP_FIELDS: [&str; 2] = ["Process Group Name", "Process Group Ranks"];
 
 /// Whether a kind's events are things that a thread or GPU does, and not lifetimes or copies of other slices.
 pub fn is_activity(kind: &Kind) -> bool {
-    kind.shape == Shape::Slice && !["thread", LOCK_HELD, "gpu_user_annotation"].contains(&kind.name.as_str())
+    kind.shape == Shape::Slice
+        && !["thread", LOCK_HELD, armnn::NETWORK, "gpu_user_annotation"].contains(&kind.name.as_str())
 }
 
 /// What to keep. Each includes those before it.

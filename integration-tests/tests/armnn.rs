@@ -81,6 +81,7 @@ fn inferences_lie_between_clock_readings_on_their_threads_with_their_layers_insi
     assert_eq!(run.sqlite(graph), json!(edges));
     assert_eq!(run.csv("armnn.workload").len(), 80);
 
+    assert!(scratch.run("report out", &[]).expect(0).stdout.contains("layers\n"));
     let layers = report(&scratch, "out", "layers");
     for network in layers["networks"].as_array().unwrap() {
         let guid = &network["guid"];

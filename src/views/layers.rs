@@ -5,32 +5,21 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::{Result, ensure};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use tracebus_plugin_api::kinds::armnn::{INFERENCE, WORKLOAD};
 use tracebus_plugin_api::{Batch, Catalog, TrackId};
 
 use super::{Answer, Table, View, ViewOptions};
+use crate::tallies::Tally;
 use crate::text::{duration, percent, printable};
 
 /// By process and GUID.
 #[derive(Default)]
-pub struct Layers(BTreeMap<(TrackId, u64), (Times, BTreeMap<u64, Layer>)>);
+pub struct Layers(BTreeMap<(TrackId, u64), (Tally, BTreeMap<u64, Layer>)>);
 
-#[derive(Clone, Copy, Default, Serialize)]
-struct Times {
-    count: u64,
-    total_ns: u64,
-    mean_ns: u64,
-    min_ns: u64,
-    max_ns: u64,
-}
-
-impl Times {
-    fn add(&mut self, ns: u64) {
-        (self.count, self.total_ns) = (self.count + 1, self.total_ns.saturating_add(ns));
-        self.min_ns = if self.count == 1 { ns } else { self.min_ns.min(ns) };
-        (self.mean_ns, self.max_ns) = (self.total_ns / self.count, self.max_ns.max(ns));
-    }
+fn times<S: Serializer>(tally: &Tally, serializer: S) -> Result<S::Ok, S::Error> {
+    let figures = [tally.count, tally.total_ns, tally.mean_ns(), tally.min_ns, tally.max_ns];
+    serializer.collect_map(["count", "total_ns", "mean_ns", "min_ns", "max_ns"].into_iter().zip(figures))
 }
 
 #[derive(Serialize)]
@@ -38,8 +27,8 @@ struct Layer {
     name: String,
     guid: u64,
     backend: String,
-    #[serde(flatten)]
-    times: Times,
+    #[serde(flatten, serialize_with = "times")]
+    times: Tally,
 }
 
 #[derive(Serialize)]
@@ -52,7 +41,8 @@ struct Network<'a> {
     process: &'a str,
     pid: i64,
     guid: u64,
-    inferences: Times,
+    #[serde(serialize_with = "times")]
+    inferences: Tally,
     layers: Vec<Layer>,
 }
 
@@ -71,13 +61,13 @@ impl View for Layers {
                 name: catalog.name(event.name).into(),
                 guid: guid_in(layer),
                 backend: row.get(backend).text(catalog).unwrap_or_default().into(),
-                times: Times::default(),
+                times: Tally::default(),
             };
             let times = match kind.name.as_str() {
                 INFERENCE => inferences,
                 _ => &mut layers.entry(guid_in(layer)).or_insert_with(new_layer).times,
             };
-            times.add(event.duration_ns);
+            times.add(event.duration_ns, 0);
         }
     }
 
@@ -102,12 +92,13 @@ impl fmt::Display for Findings<'_> {
         for (index, Network { process, pid, guid, inferences, layers }) in self.networks.iter().enumerate() {
             let mut table = Table::new(["share", "total", "runs", "mean", "min", "max", "back end", "guid", "layer"]);
             for Layer { name, guid, backend, times } in layers {
-                let [total, mean, min, max] = [times.total_ns, times.mean_ns, times.min_ns, times.max_ns].map(duration);
+                let [total, mean, min, max] =
+                    [times.total_ns, times.mean_ns(), times.min_ns, times.max_ns].map(duration);
                 let (share, runs) = (percent(times.total_ns, inferences.total_ns), times.count.to_string());
                 table.row([share, total, runs, mean, min, max, backend.clone(), guid.to_string(), name.clone()]);
             }
             let (gap, process) = (if index > 0 { "\n" } else { "" }, printable(process));
-            let (count, mean) = (inferences.count, duration(inferences.mean_ns));
+            let (count, mean) = (inferences.count, duration(inferences.mean_ns()));
             write!(f, "{gap}Network {guid} of {process} {pid}: inferences {count}, mean {mean}\n{table}")?;
         }
         Ok(())

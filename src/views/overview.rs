@@ -6,7 +6,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use indexmap::IndexMap;
 use serde::Serialize;
-use tracebus_plugin_api::kinds::CPU_SAMPLE;
+use tracebus_plugin_api::kinds::{CPU_SAMPLE, armnn};
 use tracebus_plugin_api::{Batch, Catalog};
 
 use super::{Answer, Table, View, ViewOptions};
@@ -28,6 +28,7 @@ pub struct Overview {
     markers: Markers,
     tallies: [Tallies; SECTIONS.len()],
     has_samples: bool,
+    has_layers: bool,
     inputs: usize,
 }
 
@@ -66,7 +67,7 @@ struct Entry<'a> {
 
 impl Overview {
     pub fn new(markers: Markers) -> Self {
-        Overview { markers, tallies: Default::default(), has_samples: false, inputs: 0 }
+        Overview { markers, tallies: Default::default(), has_samples: false, has_layers: false, inputs: 0 }
     }
 }
 
@@ -74,6 +75,7 @@ impl View for Overview {
     fn take(&mut self, catalog: &Catalog, batch: &Batch) {
         let kind = catalog.kind(batch.kind);
         self.has_samples |= kind.name == CPU_SAMPLE;
+        self.has_layers |= kind.name == armnn::WORKLOAD;
         if let Some(section) = SECTIONS.iter().position(|section| Some(section.0) == Topic::of(kind)) {
             self.tallies[section].take(catalog, batch);
         }
@@ -113,6 +115,7 @@ impl View for Overview {
             ("ranks", self.inputs > 1),
             ("locks", has("locks")),
             ("samples", self.has_samples),
+            ("layers", self.has_layers),
         ];
         let more = more.into_iter().filter_map(|(view, applies)| applies.then_some(view)).collect();
         Answer::of(&Findings { sections, more })
