@@ -48,11 +48,13 @@ impl Account {
             true => format!("functions: {file} is instrumented, and has {traced} to trace"),
             false => format!("functions: in {file}, {traced} of {known}{which} are traced{}", skips(plan)),
         });
+        // Not named after the function, or Perfetto would count the row as a call of it.
         for skipped in &plan.skipped {
-            let kind = Kind::new(SKIPPED, Shape::Row).field("reason", Type::Name).field("file", Type::Name);
-            let kind = sink.kind(kind.field("address", Type::Address));
-            let [name, reason, file] = [&skipped.name, skipped.reason, &file].map(|text| sink.name(text));
-            let values = [Value::Name(reason), Value::Name(file), Value::Address(skipped.address)];
+            let kind = Kind::new(SKIPPED, Shape::Row).field("function", Type::Text).field("reason", Type::Name);
+            let kind = sink.kind(kind.field("file", Type::Name).field("address", Type::Address));
+            let [name, reason, file] = ["skipped", skipped.reason, &file].map(|text| sink.name(text));
+            let values =
+                [Value::Text(&skipped.name), Value::Name(reason), Value::Name(file), Value::Address(skipped.address)];
             sink.emit(kind, Event::untimed(self.host, name), &values);
         }
     }

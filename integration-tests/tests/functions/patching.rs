@@ -63,7 +63,7 @@ fn unsafe_functions_are_listed_with_the_reason() {
     let (program, scratch) = (built("machine_code", "code-pie", &["-pie"]), Scratch::new());
     let run = Mode::RunTime.record(&scratch, Take::AtLeast(0), "--format csv", &[&program]).complete();
     let rows = run.says(&["skipped (too short): bad_short"]).csv("function.skipped");
-    let listed: BTreeMap<_, _> = rows.iter().map(|row| (row["Name"].as_str(), row["reason"].as_str())).collect();
+    let listed: BTreeMap<_, _> = rows.iter().map(|row| (row["function"].as_str(), row["reason"].as_str())).collect();
     let printed = scratch.run("instrument --min-instructions 0 --output new", &[&program]).expect(0).stdout;
     for (name, reason) in SKIPPED {
         assert_eq!(listed[name], reason);
@@ -137,4 +137,12 @@ fn damaged_executables_never_panic_the_planner() {
             tracebus_collectors::functions::instrument(&scratch.path("damaged"), &choice, &mut out).is_ok() as u32;
     }
     assert!((1..200).contains(&accepted), "{accepted}");
+}
+
+#[test]
+fn past_the_last_stub_the_program_goes_on_and_a_gap_says_so() {
+    let (program, scratch) = (built("many_callers", "many_callers", &[]), Scratch::new());
+    let run = Mode::RunTime.record(&scratch, Take::Named("count"), "--profile gpu --format none", &[&program]);
+    let run = run.expect(0).says(&["INCOMPLETE", "more than 262,143 places"]);
+    assert_eq!((&run.summary()["kinds"]["function"], run.stdout.as_str()), (&json!(262_143), "270000\n"));
 }

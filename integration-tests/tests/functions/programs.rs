@@ -4,7 +4,7 @@ use super::*;
 use crate::support::{TRACEBUS, repository};
 
 /// The program prints the same alone, patched, rewritten, and rewritten but alone.
-fn assert_same_output(command: &[&str]) {
+fn assert_same_output(command: &[&str], least_functions: usize) {
     let expected = untraced(command);
     assert!(expected.len() > 200, "{expected}");
     for mode in MODES {
@@ -12,6 +12,8 @@ fn assert_same_output(command: &[&str]) {
         let run = mode.record(&scratch, Take::AtLeast(0), "--profile gpu --format none", command).complete();
         assert!(run.stdout == expected, "{mode:?}: {}", run.stdout);
         assert!(run.summary()["kinds"]["function"].as_u64() > Some(100_000), "{}", run.stderr);
+        let note = regex_lite::Regex::new(r"(\d+) (of \d+|to trace)").unwrap();
+        assert!(note.captures(&run.stderr).unwrap()[1].parse::<usize>().unwrap() > least_functions, "{}", run.stderr);
         if mode == Mode::Rewritten {
             let rewritten = scratch.path(Path::new(command[0]).file_name().unwrap().to_str().unwrap());
             assert!(untraced(&[&[rewritten.to_str().unwrap()], &command[1..]].concat()) == expected);
@@ -19,6 +21,7 @@ fn assert_same_output(command: &[&str]) {
     }
 }
 
+/// The usual, optimised build, whose symbols are in a separate debug file.
 #[test]
 #[ignore = "needs python3-dbg"]
 fn cpython_gives_the_same_output() {
@@ -33,7 +36,7 @@ def work():
 done.acquire()
 _thread.start_new_thread(work, ())
 done.acquire()";
-    assert_same_output(&["/usr/bin/python3-dbg", "-I", "-S", "-c", script]);
+    assert_same_output(&["/usr/bin/python3", "-I", "-S", "-c", script], 5_000);
 }
 
 /// Debian's build exports its tens of thousands of functions, for plugins.
@@ -46,12 +49,15 @@ fn gcc_gives_the_same_output() {
         "template <class T> T sum(const T *values, int count) { T all{}; while (count--) all += *values++; return all; }
          double mean(const double *values, int count) { if (!count) throw count; return sum(values, count) / count; }",
     );
-    assert_same_output(&[compiler.trim(), "-quiet", "-O2", "-o", "-", scratch.path("sum.cpp").to_str().unwrap()]);
+    assert_same_output(
+        &[compiler.trim(), "-quiet", "-O2", "-o", "-", scratch.path("sum.cpp").to_str().unwrap()],
+        20_000,
+    );
 }
 
 #[test]
 #[ignore = "slow"]
 fn tracebus_gives_the_same_output() {
     let profile = repository().join("configs/locks.toml");
-    assert_same_output(&[TRACEBUS, "list", "schema", "--profile", profile.to_str().unwrap()]);
+    assert_same_output(&[TRACEBUS, "list", "schema", "--profile", profile.to_str().unwrap()], 5_000);
 }
