@@ -52,7 +52,7 @@ settings! {
 register!(Plugin::collector::<Settings>(NAME));
 
 impl CollectorConfig for Settings {
-    fn start(&self, launch: &mut Launch, sink: &mut Sink) -> Result<Box<dyn Collector>> {
+    fn start(&self, launch: &mut Launch, _: &mut Sink) -> Result<Box<dyn Collector>> {
         ensure!(
             cfg!(target_arch = "x86_64"),
             "it patches x86-64 code, and this processor is {}; use cpu-sampling or markers instead",
@@ -63,9 +63,7 @@ impl CollectorConfig for Settings {
         if self.max_depth as usize <= MAX_AGENT_DEPTH {
             launch.environment.push((variables::name(variables::FUNCTION_DEPTH), self.max_depth.to_string().into()));
         }
-        let mut functions = Functions::start(self, launch)?;
-        (functions.asked, _) = (true, functions.filter(sink));
-        Ok(Box::new(functions))
+        Ok(Box::new(Functions { asked: true, ..Functions::start(self, launch)? }))
     }
 }
 
@@ -89,6 +87,7 @@ struct Known {
 struct Functions {
     settings: Settings,
     choice: Choice,
+    /// Whether the profile names the collector.
     asked: bool,
     server: Server,
     account: Account,
@@ -122,10 +121,11 @@ impl Functions {
         })
     }
 
+    /// Declares the kind only once there are calls.
     fn filter(&mut self, sink: &mut Sink) -> Filter {
         *self.filter.get_or_insert_with(|| Filter {
             kind: sink.kind(Kind::new(FUNCTION, Shape::Slice)),
-            max_depth: (self.settings.max_depth as usize).wrapping_sub(1).saturating_add(1),
+            max_depth: if self.settings.max_depth == 0 { usize::MAX } else { self.settings.max_depth as usize },
             min_duration_ns: self.settings.min_duration.map_or(0, |time| time.ns),
         })
     }

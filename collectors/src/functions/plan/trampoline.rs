@@ -41,7 +41,7 @@ impl Trampoline {
         let last = head.last()?;
         if matches!(last.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch) {
             new.step(last.next_ip(), 0);
-            new.to_file(&[JUMP], last.next_ip(), &[])?;
+            new.relocatable(&[JUMP], last.next_ip(), &[])?;
         }
         (new.bytes.len() <= SLOT_BYTES).then(|| {
             new.bytes.resize(SLOT_BYTES, TRAP);
@@ -61,7 +61,8 @@ impl Trampoline {
         Some(())
     }
 
-    fn to_file(&mut self, before: &[u8], target: u64, after: &[u8]) -> Option<()> {
+    /// The same, for a target that does not move with the area.
+    fn relocatable(&mut self, before: &[u8], target: u64, after: &[u8]) -> Option<()> {
         self.distances.push(self.bytes.len() + before.len());
         self.relative(before, target, after)
     }
@@ -72,13 +73,13 @@ impl Trampoline {
         self.step(instruction.ip(), 0);
         match instruction.flow_control() {
             FlowControl::Next | FlowControl::Return | FlowControl::IndirectBranch => self.copy(instruction, bytes),
-            _ if instruction.is_jmp_short_or_near() => self.to_file(&[JUMP], target, &[]),
+            _ if instruction.is_jmp_short_or_near() => self.relocatable(&[JUMP], target, &[]),
             _ if instruction.is_jcc_short_or_near() => {
-                self.to_file(&[0x0f, 0x7f + instruction.condition_code() as u8], target, &[])
+                self.relocatable(&[0x0f, 0x7f + instruction.condition_code() as u8], target, &[])
             }
             _ if instruction.is_call_near() => {
                 self.push_return_address(instruction)?;
-                self.to_file(&[JUMP], target, &[])
+                self.relocatable(&[JUMP], target, &[])
             }
             _ if instruction.is_call_near_indirect() && instruction.memory_base() != Register::RSP => {
                 self.push_return_address(instruction)?;
@@ -100,7 +101,7 @@ impl Trampoline {
         let decoded = decoder.decode();
         let (before, rest) = bytes.split_at(decoder.get_constant_offsets(&decoded).displacement_offset());
         let after = rest.get(4..).filter(|_| instruction.memory_base() == Register::RIP)?;
-        self.to_file(before, instruction.ip_rel_memory_address(), after)
+        self.relocatable(before, instruction.ip_rel_memory_address(), after)
     }
 
     /// A moved call must return to the function itself, which has the unwind tables and exception handlers.
@@ -109,7 +110,7 @@ impl Trampoline {
             self.bytes.push(PUSH_RAX);
             self.step(call.ip(), pushed);
         }
-        self.to_file(&LEA_RAX, call.next_ip(), &[])?;
+        self.relocatable(&LEA_RAX, call.next_ip(), &[])?;
         // mov [rsp + 8], rax; pop rax
         self.bytes.extend([0x48, 0x89, 0x44, 0x24, 8, 0x58]);
         self.step(call.ip(), 8);
