@@ -80,7 +80,7 @@ impl CollectorConfig for Settings {
             lost: 0,
             throttled: false,
         };
-        Ok(Box::new(Sampling { records, reader: Some((stop, thread)), samples }))
+        Ok(Box::new(Sampling { records, next: None, reader: Some((stop, thread)), samples }))
     }
 }
 
@@ -92,6 +92,8 @@ pub fn check_machine() -> Result<&'static str> {
 
 struct Sampling {
     records: Receiver<Record>,
+    /// Received, but newer than the last poll.
+    next: Option<Record>,
     reader: Option<(Sender<()>, JoinHandle<Ticks>)>,
     samples: Samples,
 }
@@ -152,7 +154,7 @@ impl Samples {
             }
             News::Began { parent_pid } if pid == tid => {
                 let mut inherited = self.spaces.get(&parent_pid).cloned().unwrap_or(AddressSpace::new(pid));
-                inherited.pid = pid;
+                (inherited.pid, inherited.forked_from) = (pid, Some(parent_pid));
                 self.spaces.insert(pid, inherited);
             }
             News::Named { by_exec: true, .. } | News::Gone => _ = self.spaces.remove(&pid),
@@ -166,13 +168,14 @@ impl Samples {
 
 impl Collector for Sampling {
     fn poll(&mut self, run: &Run, sink: &mut Sink) -> Result<()> {
-        // Newer ones are left, or this could go on for as long as they come.
-        for record in self.records.try_iter() {
-            let is_new = record.time_ns > run.now_ns;
-            self.samples.take(record, sink);
-            if is_new {
+        // Newer ones are left: this could go on for as long as they come, and they may hold stubs of function
+        // tracing whose records have not been read.
+        for record in self.next.take().into_iter().chain(self.records.try_iter()) {
+            if record.time_ns > run.now_ns {
+                self.next = Some(record);
                 break;
             }
+            self.samples.take(record, sink);
         }
         Ok(())
     }
@@ -180,7 +183,7 @@ impl Collector for Sampling {
     fn stop(&mut self, run: &Run, sink: &mut Sink) -> Result<()> {
         let Some((stop, thread)) = self.reader.take() else { return Ok(()) };
         drop(stop);
-        self.records.iter().for_each(|record| self.samples.take(record, sink));
+        self.next.take().into_iter().chain(&self.records).for_each(|record| self.samples.take(record, sink));
         let Ticks { taken, missed, refused } = thread.join().map_err(|_| anyhow!("its thread panicked"))?;
         let (lost, mut gap) = (self.samples.lost, |reason: &str, count| sink.gap(reason, count, Some(run.now_ns)));
         if lost > 0 {

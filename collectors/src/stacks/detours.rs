@@ -71,14 +71,19 @@ impl Detours {
     /// `stack` has the words from the stack pointer up.
     pub fn undo(space: &AddressSpace, time_ns: i64, registers: &mut Registers, stack: &mut Vec<u64>) {
         let all = images();
-        let mut images = all.get(&space.pid).into_iter().flatten();
-        let Some(image) = images.find(|image| image.end_ns.is_none_or(|end_ns| time_ns <= end_ns)) else { return };
-        stack.iter_mut().for_each(|word| *word = image.stub_at(*word).map_or(*word, |(original, _)| original));
-        let in_stub = image.stub_at(registers.ip).map(|(original, offset)| {
-            // In the caller's call instruction.
-            (original.wrapping_sub(1), if stub::DROPPED.contains(&offset) { 0 } else { 8 })
-        });
-        if let Some((ip, pushed)) = in_stub.or_else(|| image.trampoline_at(registers.ip, space)) {
+        let at_that_time = |pid| all.get(&pid)?.iter().find(|image| image.end_ns.is_none_or(|end| time_ns <= end));
+        // A forked child runs for a moment before it has told of what it inherited.
+        let images = [at_that_time(space.pid), space.forked_from.and_then(at_that_time)];
+        if images.iter().all(Option::is_none) {
+            return;
+        }
+        let stub_at = |address| images.iter().flatten().find_map(|image| image.stub_at(address));
+        stack.iter_mut().for_each(|word| *word = stub_at(*word).map_or(*word, |(original, _)| original));
+        // A thread in a stub is as if in the caller's call instruction.
+        let in_stub = stub_at(registers.ip)
+            .map(|(original, offset)| (original.wrapping_sub(1), if stub::DROPPED.contains(&offset) { 0 } else { 8 }));
+        let in_trampoline = || images.iter().flatten().find_map(|image| image.trampoline_at(registers.ip, space));
+        if let Some((ip, pushed)) = in_stub.or_else(in_trampoline) {
             (registers.ip, registers.sp) = (ip, registers.sp.wrapping_add(pushed.into()));
             stack.drain(..stack.len().min(usize::from(pushed) / 8));
         }

@@ -26,13 +26,15 @@ enum Code {
 #[derive(Clone)]
 pub struct AddressSpace {
     pub pid: i32,
+    /// The process that it is a copy of, until it calls exec.
+    pub forked_from: Option<i32>,
     /// The end and the contents of each mapping, by its start.
     mappings: BTreeMap<u64, (u64, Code)>,
 }
 
 impl AddressSpace {
     pub fn new(pid: i32) -> Self {
-        AddressSpace { pid, mappings: BTreeMap::new() }
+        AddressSpace { pid, forked_from: None, mappings: BTreeMap::new() }
     }
 
     /// Takes in the text of `/proc/PID/maps`.
