@@ -213,6 +213,7 @@ fn rdna3_and_rdna4_give_waves_and_categories() {
             json!([[105, "VMEM"], [107, "VALU"], [118, "IMMED"]])
         );
         convert(&scratch, &stream[..31], "").expect(0).says(&["INCOMPLETE", "1 waves have no end"]);
+        convert(&scratch, &stream[..60], "").expect(0).says(&["byte 60: the stream is cut short"]);
     }
     convert(&scratch, &rdna(&[header(2)]), "").expect(1).says(&["gfx10", "ui_output"]);
 }

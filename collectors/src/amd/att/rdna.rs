@@ -113,8 +113,8 @@ pub fn decode(header: u64, is_rdna4: bool, mut bytes: Bytes, mut timeline: Timel
         cycle = (cycle + delta as i64 + if packet == Packet::ShortDelta { 4 } else { 0 }).min(MAX_CYCLE);
         decoder.take(packet, word, cycle);
     }
-    // A whole stream may end inside a packet of its padding.
-    let is_cut = bytes.offset() < bytes.length() && !bytes.length().is_multiple_of(BLOCK_BYTES);
+    // A whole stream may end inside a packet of its padding, but not inside a block.
+    let is_cut = !bytes.length().is_multiple_of(BLOCK_BYTES);
     decoder.timeline.explain_stop(&bytes, cycle, is_cut);
     decoder.timeline.finish(cycle);
 }
