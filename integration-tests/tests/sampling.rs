@@ -129,13 +129,18 @@ fn a_stack_deeper_than_the_copy_says_so() {
 
 #[test]
 fn without_perf_events_the_default_profile_goes_on_and_a_request_is_an_error() {
-    let (scratch, deny) = (Scratch::new(), workload("deny_perf"));
+    let (scratch, deny) = (Scratch::new(), workload("deny"));
     let run = |options: &str| {
         let words = format!("record -o out --force {options} -- true");
         let mut command = std::process::Command::new(&deny);
         scratch.finish(
             &words,
-            command.current_dir(scratch.path("")).arg(TRACEBUS).args(words.split_whitespace()).output().unwrap(),
+            command
+                .current_dir(scratch.path(""))
+                .args(["perf", TRACEBUS])
+                .args(words.split_whitespace())
+                .output()
+                .unwrap(),
         )
     };
     run("").complete().says(&["note: cpu-sampling was left out", "kernel.perf_event_paranoid"]);

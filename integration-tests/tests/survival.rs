@@ -82,6 +82,29 @@ fn sigterm_to_the_recorder_or_its_group_ends_the_program_and_keeps_the_trace() {
 }
 
 #[test]
+fn a_scheduler_that_sends_sigterm_and_then_sigkill_leaves_a_capture_that_converts() {
+    let scratch = Scratch::new();
+    let script = format!("trap '' TERM; exec {} pause 0", workload("scenarios"));
+    let (mut recorder, _output) = start(&scratch, &["sh", "-c", &script]);
+    let _input = recorder.stdin.take();
+    killpg(pid(&recorder), Signal::SIGTERM).unwrap();
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    killpg(pid(&recorder), Signal::SIGKILL).unwrap();
+    recorder.wait().unwrap();
+    let run = scratch.run("convert out -o converted --format sqlite", &[]).expect(0).says(&["INCOMPLETE"]);
+    assert_eq!(run.sqlite("SELECT count(*) FROM kind_lock_call"), json!([[2000]]));
+}
+
+#[test]
+fn a_program_that_resets_and_raises_its_own_signal_ends_by_it() {
+    let scratch = Scratch::new();
+    let script = "trap 'trap - INT; kill -INT $$' INT; echo ready; while :; do sleep 0.05; done";
+    let (recorder, _output) = start(&scratch, &["env", "--default-signal=INT", "sh", "-c", script]);
+    kill(pid(&recorder), Signal::SIGINT).unwrap();
+    assert_eq!(scratch.finish(RECORD, recorder.wait_with_output().unwrap()).expect(130).summary()["complete"], true);
+}
+
+#[test]
 fn a_second_interrupt_ends_the_recording_of_a_program_that_ignores_them() {
     let scratch = Scratch::new();
     let script = format!("trap '' INT; exec {} pause 0 2>/dev/null", workload("scenarios"));
