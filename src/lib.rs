@@ -21,6 +21,8 @@ mod text;
 mod views;
 
 pub use cli::main;
+#[doc(hidden)]
+pub use commands::validate::run as validate;
 
 // A crate that is never named is not linked, and its plugins would be missing.
 use tracebus_collectors as _;
