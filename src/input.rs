@@ -2,12 +2,12 @@
 
 use std::cell::OnceCell;
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
-use tracebus_plugin_api::Input;
+use tracebus_plugin_api::{Input, check_unpacked};
 
 use crate::output::Progress;
 
@@ -51,7 +51,7 @@ impl<'a> PathInput<'a> {
                 _ => Compression::None,
             };
             // A source meets any damage again when it reads, and can say where it is.
-            let result = input.decompress(File::open(path)?)?.take(HEAD_BYTES).read_to_end(&mut input.head);
+            let result = input.decompress(|file| file)?.take(HEAD_BYTES).read_to_end(&mut input.head);
             if input.head.is_empty() {
                 result?;
             }
@@ -63,13 +63,32 @@ impl<'a> PathInput<'a> {
         self.compression != Compression::None
     }
 
-    fn decompress(&self, file: impl Read + Send + 'static) -> Result<Box<dyn Read + Send>> {
-        let file = BufReader::with_capacity(BUFFER_BYTES, file);
-        Ok(match self.compression {
-            Compression::None => Box::new(file),
+    /// `watch` wraps the stored bytes.
+    fn decompress<R: Read + Send + 'static>(&self, watch: impl FnOnce(File) -> R) -> Result<Box<dyn Read + Send>> {
+        let stored = File::open(&self.path)?;
+        let file = BufReader::with_capacity(BUFFER_BYTES, watch(stored.try_clone()?));
+        let decoder: Box<dyn Read + Send> = match self.compression {
+            Compression::None => return Ok(Box::new(file)),
             Compression::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
             Compression::Zstd => Box::new(zstd::Decoder::with_buffer(file)?),
-        })
+        };
+        Ok(Box::new(Unpacked { decoder, stored, unpacked_bytes: 0 }))
+    }
+}
+
+struct Unpacked {
+    decoder: Box<dyn Read + Send>,
+    /// It shares its position with the file that the decoder reads.
+    stored: File,
+    unpacked_bytes: u64,
+}
+
+impl Read for Unpacked {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if check_unpacked(0, self.unpacked_bytes).is_err() {
+            check_unpacked(self.stored.stream_position()?, self.unpacked_bytes)?;
+        }
+        self.decoder.read(buffer).inspect(|&length| self.unpacked_bytes += length as u64)
     }
 }
 
@@ -83,7 +102,7 @@ impl Input for PathInput<'_> {
     }
 
     fn open(&self) -> Result<Box<dyn Read + Send>> {
-        self.decompress(self.progress.watch(File::open(&self.path)?))
+        self.decompress(|file| self.progress.watch(file))
     }
 
     fn plain_file(&self) -> Result<&Path> {

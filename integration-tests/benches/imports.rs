@@ -7,8 +7,8 @@ use std::process::Command;
 
 use serde_json::Value as Json;
 
-use crate::measure::{Bench, Target, medians, medians_of, peak_megabytes, seconds};
-use crate::support::{TRACE_PROCESSOR, output_of, samples};
+use crate::measure::{Bench, Target, medians, medians_of, seconds};
+use crate::support::{TRACE_PROCESSOR, output_of, peak_megabytes, samples};
 
 pub fn has_samples(bench: &Bench, what: &str) -> bool {
     let found = std::env::var_os("TRACEBUS_SAMPLES").is_some();

@@ -79,17 +79,3 @@ pub fn seconds<T>(work: impl FnOnce() -> T) -> f64 {
     std::hint::black_box(work());
     start.elapsed().as_secs_f64()
 }
-
-/// Runs a command, and returns the most memory that its own process had resident, in MB.
-pub fn peak_megabytes(command: &mut Command) -> f64 {
-    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    let (status_file, mut peak_kb) = (Path::new("/proc").join(child.id().to_string()).join("status"), 0.0);
-    while child.try_wait().unwrap().is_none() {
-        let status = std::fs::read_to_string(&status_file).unwrap_or_default();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        peak_kb = line.map_or(peak_kb, |line| line.trim_end_matches("kB").trim().parse().unwrap());
-        std::thread::sleep(Duration::from_millis(5));
-    }
-    assert!(child.wait().unwrap().success(), "{command:?} failed");
-    peak_kb * 1024.0 / 1e6
-}

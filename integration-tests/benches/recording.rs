@@ -3,8 +3,8 @@
 use std::fs::File;
 use std::process::Command;
 
-use crate::measure::{Bench, Target, medians, medians_of, peak_megabytes, seconds};
-use crate::support::{c_plugin, cargo, nvtx_workload, output_of, repository, workload};
+use crate::measure::{Bench, Target, medians, medians_of, seconds};
+use crate::support::{c_plugin, cargo, nvtx_workload, output_of, peak_megabytes, repository, workload};
 
 /// The figure that a workload prints.
 pub fn figure(command: &mut Command) -> f64 {

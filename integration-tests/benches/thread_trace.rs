@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use crate::imports::has_samples;
-use crate::measure::{Bench, Target, medians, peak_megabytes, seconds};
-use crate::support::{TRACEBUS, output_of, samples};
+use crate::measure::{Bench, Target, medians, seconds};
+use crate::support::{TRACEBUS, output_of, peak_megabytes, samples};
 
 const FOLDER: &str = "amd-thread-trace/mi355x-hipkittens-d1";
 const INSTRUCTIONS: f64 = 255_488.0;

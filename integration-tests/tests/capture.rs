@@ -45,6 +45,19 @@ fn a_cut_or_damaged_capture_keeps_what_came_before_and_says_so() {
     assert_eq!(kept_before, 20_000);
 }
 
+/// The file is never made anew: every release must open it as it is.
+#[test]
+fn a_capture_of_format_version_1_opens_whole() {
+    let (scratch, stored) = (Scratch::new(), crate::support::repository().join("integration-tests/fixtures/capture-1"));
+    let run = scratch.convert("out", "", &[&stored.with_extension("tbus")]).complete();
+    let expected: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(stored.with_extension("json")).unwrap()).unwrap();
+    assert_eq!(run.summary()["kinds"], expected["kinds"]);
+    for (query, rows) in expected["queries"].as_object().unwrap() {
+        assert_eq!(run.sqlite(query), *rows, "{query}");
+    }
+}
+
 #[test]
 fn a_newer_capture_or_another_file_is_refused_and_leaves_no_output() {
     let scratch = Scratch::new();

@@ -5,7 +5,8 @@ use serde_json::{Value as Json, json};
 use crate::harness::{Run, Scratch};
 use crate::support::{compile, repository};
 
-fn replay(scratch: &Scratch, options: &str, prefix: &[&str], more: &[&str]) -> Run {
+/// The program, and the records that it replays.
+pub fn stand_in() -> [String; 2] {
     let library = compile(
         "cupti_stand_in",
         "cupti/libcupti.so.13",
@@ -14,7 +15,12 @@ fn replay(scratch: &Scratch, options: &str, prefix: &[&str], more: &[&str]) -> R
     let program =
         compile("cupti_stand_in", "cupti/cuda_replay", &[library.to_str().unwrap(), "-Wl,-rpath,$ORIGIN", "-ldl"]);
     let records = repository().join("integration-tests/fixtures/h100-cupti-13.txt");
-    let command = [prefix, &[program.to_str().unwrap(), records.to_str().unwrap()], more].concat();
+    [program, records].map(|path| path.to_str().unwrap().to_owned())
+}
+
+fn replay(scratch: &Scratch, options: &str, prefix: &[&str], more: &[&str]) -> Run {
+    let [program, records] = stand_in();
+    let command = [prefix, &[&program, &records], more].concat();
     scratch.record(&format!("--format sqlite,perfetto {options}"), &command)
 }
 
@@ -60,6 +66,14 @@ fn kernels_that_die_in_cuptis_buffer_are_counted() {
     let run =
         replay(&scratch, "--profile gpu", &[], &["kill"]).expect(137).says(&["INCOMPLETE", "tail", "is uncertain"]);
     assert_eq!(run.sqlite("SELECT count(*) FROM kind_gpu_api WHERE name LIKE '%Launch%'"), json!([[8]]));
+}
+
+#[test]
+fn with_a_gpu_clock_10_s_behind_no_kernel_is_lost_or_starts_before_its_launch() {
+    let scratch = Scratch::new();
+    let run = replay(&scratch, "--profile gpu", &["env", "CLOCK_BEHIND=10"], &[]).expect(0).says(&["clock"]);
+    let early = "SELECT count(*), sum(k.start < r.start) FROM kernels k JOIN regions r USING (stack_id, tid)";
+    assert_eq!(run.sqlite(early), json!([[8, 0]]));
 }
 
 #[test]

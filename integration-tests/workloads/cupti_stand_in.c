@@ -1,5 +1,5 @@
 // Stands in for libcupti.so.13 and for a CUDA program, by replaying what gpu/save_records.cu saved on a real GPU.
-// Built as a library with -DLIBRARY, and as a program that links it: `cuda_replay RECORDS [kill|api|clash]`.
+// Built as a library with -DLIBRARY, and as a program that links it: `cuda_replay RECORDS [kill|api|clash|stuck]`.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
@@ -12,6 +12,7 @@
 void load_names(const char *path);
 void replay(const char *path);
 void profiler(int on);
+void launch_in_vain(long count);
 int cuptiSubscribe(void **handle, void *callback, void *data);
 
 #ifndef LIBRARY
@@ -24,13 +25,14 @@ int main(int argc, char **argv) {
     replay(argv[1]);
     if (!strcmp(mode, "kill")) raise(SIGKILL);
     if (!strcmp(mode, "api")) profiler(1), replay(argv[1]), profiler(0), replay(argv[1]);
+    if (!strcmp(mode, "stuck")) launch_in_vain(10000000);
     void *handle;
     if (!strcmp(mode, "clash")) return cuptiSubscribe(&handle, main, NULL);
 }
 
 #else
 
-enum { SLOT = 256, MOST = 64, IDS = 2048, PROFILER_START = 308, KERNEL = 10, NAME_AT = 104, TIMES_AT = 16 };
+enum { SLOT = 256, MOST = 64, IDS = 2048, LAUNCH = 307, PROFILER_START = 308, KERNEL = 10, NAME_AT = 104, TIMES_AT = 16 };
 
 struct call {
     uint32_t site;
@@ -103,7 +105,11 @@ static void report(unsigned id, uint32_t correlation, int result) {
 
 void profiler(int on) { report(PROFILER_START + !on, 0, 0); }
 
-// The saved times keep their distances, and move to just after the calls.
+void launch_in_vain(long count) {
+    for (long i = 0; i < count; i++) report(LAUNCH, 100000 + i, 0);
+}
+
+// The saved times keep their distances, and move to just after the calls, or CLOCK_BEHIND seconds before.
 void replay(const char *path) {
     FILE *file = fopen(path, "r");
     char line[2048], name[512], hex[1024];
@@ -120,7 +126,7 @@ void replay(const char *path) {
             uint8_t *record = records[ready++];
             for (size_t i = 0; hex[2 * i]; i++) sscanf(hex + 2 * i, "%2hhx", record + i);
             uint64_t *times = (uint64_t *)(record + TIMES_AT);
-            if (!shift) shift = now() - times[0];
+            if (!shift) shift = now() - times[0] - 1000000000 * atol(getenv("CLOCK_BEHIND") ?: "0");
             times[0] += shift, times[1] += shift;
             *(uint32_t *)(record + (kind == KERNEL ? 92 : 44)) += round;
             if (kind == KERNEL) *(char **)(record + NAME_AT) = strdup(name);

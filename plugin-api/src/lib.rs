@@ -56,7 +56,7 @@ pub use registry::{Configured, Part, Plugin, contain};
 pub use relay::Relay;
 pub use settings::{SettingsError, Time, schema_of};
 pub use sink::Sink;
-pub use source::{Input, Source, rank_in_name};
+pub use source::{Input, Source, check_unpacked, rank_in_name};
 pub use suggest::suggest;
 pub use summary::{Gap, Summary, Totals};
 pub use tasks::Tasks;

@@ -48,6 +48,16 @@ pub trait Input {
     }
 }
 
+/// Refuses a decompression bomb. Real traces shrink by a factor of less than 100.
+pub fn check_unpacked(stored_bytes: u64, unpacked_bytes: u64) -> std::io::Result<()> {
+    if unpacked_bytes <= stored_bytes.saturating_mul(500).saturating_add(256 << 20) {
+        return Ok(());
+    }
+    Err(std::io::Error::other(
+        "it unpacks to more than the limit of 256 MiB plus 500 times its size; if it is sound, store it uncompressed",
+    ))
+}
+
 /// The number in a name such as `rank-3`, `run_rank3.sqlite` or `rank_3.json`.
 pub fn rank_in_name(name: &str) -> Option<u32> {
     name.match_indices("rank").find_map(|(at, word)| {

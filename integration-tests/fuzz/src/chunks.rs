@@ -41,7 +41,12 @@ pub fn receive(bytes: &[u8]) -> Option<()> {
         let stream = Stream { process, thread, clock: &clock, range: &range, dictionary: &dictionary };
         match choice >> 4 {
             15 => collector.poll(&run, &mut sink),
-            14 => collector.notice([Notice::Exited, Notice::Cut, Notice::Skipped][usize::from(op) % 3], thread, 150, &mut sink),
+            14 => collector.notice(
+                [Notice::Exited, Notice::Cut, Notice::Skipped][usize::from(op) % 3],
+                thread,
+                150,
+                &mut sink,
+            ),
             _ => collector.receive(&stream, &words, &mut sink),
         }
         .ok()?;

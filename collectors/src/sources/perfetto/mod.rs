@@ -12,7 +12,7 @@ use std::io::{BufRead, BufReader, Read};
 use foldhash::HashMap;
 use prost::Message;
 use tracebus_plugin_api::anyhow::{Context, ensure};
-use tracebus_plugin_api::{Input, Plugin, Result, Sink, Source, register, settings};
+use tracebus_plugin_api::{Input, Plugin, Result, Sink, Source, check_unpacked, register, settings};
 
 use super::import::{Damage, Import};
 use super::json::contains;
@@ -30,6 +30,8 @@ register!(Plugin::source::<Perfetto>("perfetto"));
 /// Field 1, with a length: how every packet starts.
 const PACKET_TAG: u8 = 0x0a;
 const MAX_PACKET_BYTES: u64 = 64 << 20;
+/// What a packet counts for beyond its contents, since empty ones take time too.
+const PACKET_COST_BYTES: u64 = 64;
 /// Marks a trace of ours even if its first packet, which may be long, is damaged further on.
 const OUR_METADATA: &str = "\x0a\x11tracebus-complete";
 const STATE_CLEARED: u32 = 1;
@@ -68,8 +70,17 @@ impl Source for Perfetto {
     fn read(&self, input: &dyn Input, sink: &mut Sink) -> Result<()> {
         let (sequences, clocks, damage) = Default::default();
         let events = Events::new(Import::new(input, sink));
-        let mut reader =
-            Reader { events, sequences, clocks, damage, shift_ns: 0, lost: 0, other_packets: 0, untimed: 0 };
+        let mut reader = Reader {
+            events,
+            sequences,
+            clocks,
+            damage,
+            shift_ns: 0,
+            lost: 0,
+            other_packets: 0,
+            untimed: 0,
+            unpacked_bytes: 0,
+        };
         reader.packets(BufReader::with_capacity(128 << 10, input.open()?), None);
         let lone_ends = reader.events.finish();
         let Reader {
@@ -114,6 +125,7 @@ struct Reader<'a> {
     lost: u64,
     other_packets: u64,
     untimed: u64,
+    unpacked_bytes: u64,
 }
 
 impl Reader<'_> {
@@ -126,6 +138,10 @@ impl Reader<'_> {
                 Ok(0) => return,
                 Ok(length) => offset += length,
                 Err(error) => return self.damage.add(format!("byte {here}"), format!("{error}; the rest is lost"), 0),
+            }
+            self.unpacked_bytes += container.map_or(0, |_| bytes.len() as u64 + PACKET_COST_BYTES);
+            if let Err(error) = check_unpacked(here, self.unpacked_bytes) {
+                return self.damage.add(format!("byte {here}"), format!("{error}; the rest is lost"), 0);
             }
             match Packet::decode(&*bytes) {
                 Ok(packet) => self.packet(packet, here, container.is_some()),
