@@ -1,6 +1,7 @@
 //! The GPU work of one process, each piece joined to its call.
 
 use foldhash::{HashMap, HashSet};
+use tracebus_agent::clock::boottime_ns;
 use tracebus_agent::protocol::gpu::{Call, Expect, Runtime, Task, Timing, Work};
 use tracebus_plugin_api::kinds::{ApiCall, Kernel, Transfer};
 use tracebus_plugin_api::{Event, FlowId, FlowScope, NameId, Sink, Stream, TrackId, Value};
@@ -16,6 +17,8 @@ const RETRIES: u32 = 200;
 const MAX_EARLY_WORK: usize = 100_000;
 /// A process that is killed this long after its last window has had its work collected.
 const TAIL_NS: i64 = 1_000_000_000;
+/// Work that starts this long before its call, or ends this long from now, has a wrong time.
+const CLOCK_ERROR_NS: i64 = 100_000_000;
 
 pub struct Process {
     track: TrackId,
@@ -29,6 +32,8 @@ pub struct Process {
     problems: HashSet<String>,
     /// Work that came with no times.
     untimed: u64,
+    /// A time that has passed.
+    now_ns: i64,
 }
 
 /// Work whose dictionary entries have been read.
@@ -42,7 +47,7 @@ struct Resolved {
 impl Process {
     pub fn new(track: TrackId, kinds: Kinds) -> Self {
         let (scopes, names, devices, launches, early, problems) = Default::default();
-        Process { track, kinds, scopes, names, devices, launches, early, problems, untimed: 0 }
+        Process { track, kinds, scopes, names, devices, launches, early, problems, untimed: 0, now_ns: 0 }
     }
 
     pub fn call(&mut self, call: Call, tid: Option<i64>, stream: &Stream, sink: &mut Sink) {
@@ -120,6 +125,13 @@ impl Process {
             return;
         };
         let [start_ns, end_ns] = [work.start_ns, work.end_ns].map(|time| offset_ns.wrapping_add_unsigned(time));
+        if end_ns > self.now_ns {
+            self.now_ns = boottime_ns() as i64;
+        }
+        let was_early = work.runtime != Runtime::OpenCl && offset_ns > CLOCK_ERROR_NS;
+        if was_early || end_ns > self.now_ns.saturating_add(CLOCK_ERROR_NS) {
+            self.problem("the GPU's clock is off by more than 100 ms, so its work is not at its true time".into(), 0, sink);
+        }
         if call.is_some() || sink.wants(self.track, start_ns, end_ns) {
             self.emit(&resolved, Event::span(resolved.queue, resolved.names.0, start_ns, end_ns), call, sink);
         }
