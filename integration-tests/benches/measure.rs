@@ -1,8 +1,8 @@
 //! Timing, and the table of results.
 
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Instant;
 
 use tempfile::TempDir;
 

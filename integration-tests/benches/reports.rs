@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::imports::has_samples;
-use crate::measure::{Bench, Target, medians_of, peak_megabytes, seconds};
+use crate::measure::{Bench, Target, medians_of, seconds};
 use crate::support::job::{Fault, Job};
-use crate::support::{TRACEBUS, output_of, python, repository, samples};
+use crate::support::{TRACEBUS, output_of, peak_megabytes, python, repository, samples};
 
 /// What its breakdowns import. Its own list has JupyterLab as well.
 const HTA_NEEDS: &str = "pandas==2.3.3 networkx plotly psutil pydot pyyaml tqdm";

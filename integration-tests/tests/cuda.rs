@@ -72,7 +72,8 @@ fn kernels_that_die_in_cuptis_buffer_are_counted() {
 fn a_gpu_clock_that_is_10_s_off_is_named_and_no_kernel_is_lost_or_starts_before_its_launch() {
     let scratch = Scratch::new();
     for error in ["CLOCK_BEHIND=10", "CLOCK_BEHIND=-10"] {
-        let run = replay(&scratch, "--profile gpu", &["env", error], &[]).expect(0).says(&["INCOMPLETE", "clock is off"]);
+        let run =
+            replay(&scratch, "--profile gpu", &["env", error], &[]).expect(0).says(&["INCOMPLETE", "clock is off"]);
         let early = "SELECT count(*), sum(k.start < r.start) FROM kernels k JOIN regions r USING (stack_id, tid)";
         assert_eq!(run.sqlite(early), json!([[8, 0]]));
     }

@@ -130,7 +130,11 @@ impl Process {
         }
         let was_early = work.runtime != Runtime::OpenCl && offset_ns > CLOCK_ERROR_NS;
         if was_early || end_ns > self.now_ns.saturating_add(CLOCK_ERROR_NS) {
-            self.problem("the GPU's clock is off by more than 100 ms, so its work is not at its true time".into(), 0, sink);
+            self.problem(
+                "the GPU's clock is off by more than 100 ms, so its work is not at its true time".into(),
+                0,
+                sink,
+            );
         }
         if call.is_some() || sink.wants(self.track, start_ns, end_ns) {
             self.emit(&resolved, Event::span(resolved.queue, resolved.names.0, start_ns, end_ns), call, sink);

@@ -2,8 +2,9 @@
 
 use std::ffi::{c_int, c_long};
 
-use super::{CONTENDED, Call, hand_over, libraries, waiters};
-use crate::protocol::locks::{Function, TIMED};
+use super::{Call, hand_over, waiters};
+use crate::hooks::libraries;
+use crate::protocol::locks::{CONTENDED, Function, TIMED};
 use crate::sys::{self, Next};
 
 pub const NUMBER: c_long = libc::SYS_futex;

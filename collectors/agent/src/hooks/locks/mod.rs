@@ -3,6 +3,7 @@
 //! A hook takes the address that it was called from as its last argument. Finding a holder costs nothing while
 //! nobody waits: a waiter announces itself, and only a thread that sees that copies its stack as it releases.
 
+mod call;
 #[cfg(target_arch = "x86_64")]
 pub mod futex;
 pub mod mutex;
@@ -10,23 +11,22 @@ mod origins;
 pub mod rwlock;
 pub mod semaphore;
 pub mod spin;
+mod state;
 mod waiters;
 pub mod waiting;
 
-use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use libc::{clockid_t, timespec};
 
-use super::libraries;
-use crate::clock::Clock;
-use crate::config::{self, LockMode};
-use crate::protocol::locks::{ACQUIRED, CONTENDED, Family, Function, RELEASED, RESULT, stage};
-use crate::protocol::{Head, channel};
+use crate::protocol::locks::{CONTENDED, Family, Function, RELEASED, stage};
 use crate::transport::Thread;
-use crate::{stack, window};
+use crate::{config, stack};
+use call::in_window;
 
+pub(super) use call::Call;
+pub use state::ThreadState;
 pub(super) use waiters::forget_all as forget_waiters;
 
 /// Readers and spinning threads can release millions of times past one waiter. Within this many ticks of its last
@@ -43,44 +43,6 @@ pub(super) fn resolve_all() {
     waiting::next::resolve_all();
 }
 
-pub struct ThreadState {
-    /// The locks whose holds by this thread are being traced, so that their ends are too, in any mode.
-    count: Cell<usize>,
-    held: [Cell<usize>; 8],
-    /// The lock that it has announced a wait for.
-    announced: Cell<usize>,
-    /// The semaphores that it took last.
-    permits: Cell<[usize; 4]>,
-    /// The caller and the stack pointer, and the time, of its last copy at a release.
-    last_copy: Cell<([usize; 2], u64)>,
-}
-
-impl ThreadState {
-    #[inline(always)]
-    fn remember(&self, lock: usize) -> bool {
-        let Some(place) = self.held.get(self.count.get()) else { return false };
-        place.set(lock);
-        self.count.set(self.count.get() + 1);
-        true
-    }
-
-    #[inline(always)]
-    fn forget(&self, lock: usize) -> bool {
-        let held = self.held.get(..self.count.get()).unwrap_or_default();
-        let Some(place) = held.iter().rfind(|place| place.get() == lock) else { return false };
-        place.set(held[held.len() - 1].get());
-        self.count.set(held.len() - 1);
-        true
-    }
-
-    /// Also for a thread that was cancelled in its wait, or jumped out of it.
-    pub fn stop_waiting(&self) {
-        if let lock @ 1.. = self.announced.take() {
-            waiters::leave(lock);
-        }
-    }
-}
-
 /// A lock that threads hold. Each method needs a pointer that the program passed as such a lock.
 trait Lock: Copy {
     fn address(self) -> usize;
@@ -95,116 +57,6 @@ trait Lock: Copy {
     #[inline(always)]
     unsafe fn may_have_waiters(self) -> bool {
         true
-    }
-}
-
-/// A call that is being traced.
-#[derive(Clone, Copy)]
-pub(super) struct Call {
-    thread: &'static Thread,
-    clock: Clock,
-    function: Function,
-    lock: usize,
-    caller: usize,
-    start_ticks: u64,
-}
-
-/// Outside a window only waits are traced: that costs next to nothing, and one may last into the next window.
-#[inline(always)]
-fn mode() -> LockMode {
-    match config::get() {
-        Some(config) if config.locks == LockMode::All && !window::is_open(config) => LockMode::Contended,
-        config => config.map_or(LockMode::Off, |config| config.locks),
-    }
-}
-
-fn in_window() -> bool {
-    config::get().is_some_and(window::is_open)
-}
-
-impl Call {
-    /// `None` if the call is the tool's own.
-    #[inline(always)]
-    fn begin(function: Function, lock: usize, caller: usize) -> Option<Call> {
-        let (thread, clock) = (Thread::current(), config::get()?.clock);
-        if thread.inside_tool.get() || libraries::is_tool_code(caller) {
-            return None;
-        }
-        Some(Call { thread, clock, function, lock, caller, start_ticks: clock.ticks() })
-    }
-
-    #[inline(always)]
-    fn begin_if_all(function: Function, lock: usize, caller: usize) -> Option<Call> {
-        if mode() == LockMode::All { Call::begin(function, lock, caller) } else { None }
-    }
-
-    #[inline(always)]
-    pub(super) fn begin_if_on(function: Function, lock: usize, caller: usize) -> Option<Call> {
-        if mode() == LockMode::Off { None } else { Call::begin(function, lock, caller) }
-    }
-
-    #[inline(always)]
-    fn head(self, small: u32) -> Head {
-        Head { channel: channel::LOCKS, op: self.function as u8, small }
-    }
-
-    #[inline(always)]
-    fn end(self, result: c_int, flags: u32) -> c_int {
-        let head = self.head((result as u32 & RESULT) | flags);
-        if flags & ACQUIRED == 0 {
-            // A release also completes a `lock.held` event.
-            let events = 1 + u64::from(flags & RELEASED != 0);
-            self.thread.write(head, &[self.lock as u64, self.start_ticks, self.clock.ticks()], events);
-        } else {
-            // Or the hold could seem to begin before the last one ended.
-            crate::clock::settle();
-            let body = [self.lock as u64, self.start_ticks, self.clock.ticks(), origins::number_of(self.lock).into()];
-            self.thread.write(head, &body, 1);
-        }
-        result
-    }
-
-    /// Ends a call that starts or joins a thread.
-    pub(super) fn end_with(self, result: c_int, [second, third, fourth]: [usize; 3]) -> c_int {
-        let body = [self.lock as u64, self.start_ticks, self.clock.ticks(), second as u64, third as u64, fourth as u64];
-        self.thread.write(self.head(result as u32 & RESULT), &body, 1);
-        result
-    }
-
-    #[inline(always)]
-    fn hold(self) -> u32 {
-        if self.thread.locks.remember(self.lock) || mode() == LockMode::All { ACQUIRED } else { 0 }
-    }
-
-    #[inline(always)]
-    fn release(self) -> u32 {
-        if self.thread.locks.forget(self.lock) || mode() == LockMode::All { RELEASED } else { 0 }
-    }
-
-    /// `ACQUIRED` if a call with this result began a hold.
-    #[inline(always)]
-    unsafe fn acquired(self, lock: impl Lock, result: c_int) -> u32 {
-        // SAFETY: the pointer is such a lock.
-        if matches!(result, 0 | libc::EOWNERDEAD) && !unsafe { lock.is_nested() } { self.hold() } else { 0 }
-    }
-
-    /// Says that the call will block, so that the trace shows it even if it never returns. Then blocks.
-    fn wait<T>(self, flags: u32, owner: u32, block: impl FnOnce() -> T) -> T {
-        let (number, origin) =
-            if self.function.family() == Family::Futex { (0, 0) } else { origins::identify(self.lock) };
-        let body = [self.lock as u64, self.start_ticks, number.into(), origin as u64, owner.into()];
-        let head = self.head(stage::WAITING | flags);
-        if in_window() {
-            stack::write(self.thread, head, &body, 0, self.caller);
-        } else {
-            self.thread.write(head, &body, 0);
-        }
-        self.thread.locks.stop_waiting();
-        waiters::enter(self.lock);
-        self.thread.locks.announced.set(self.lock);
-        let result = block();
-        self.thread.locks.stop_waiting();
-        result
     }
 }
 

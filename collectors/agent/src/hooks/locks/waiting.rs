@@ -6,7 +6,8 @@ use std::ffi::{c_int, c_void};
 use libc::{clockid_t, pthread_t, timespec};
 
 use super::mutex::Mutex;
-use super::{Call, LockMode, c11_result, config, hand_over_if_awaited, hooks, plain};
+use super::{Call, c11_result, hand_over_if_awaited, hooks, plain};
+use crate::config::{self, LockMode};
 use crate::hooks::threads;
 use crate::protocol::locks::{Function, RELEASED, UNTRACED, stage};
 use crate::sys::next_functions;
