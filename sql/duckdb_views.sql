@@ -4,7 +4,7 @@ SELECT *
 FROM read_parquet(
     '**/parquet/' || name || '/run=*/rank=*/*.parquet',
     hive_partitioning = true,
-    hive_types = {'run': VARCHAR, 'rank': BIGINT},
+    hive_types = {'run': 'VARCHAR', 'rank': 'BIGINT'},
     union_by_name = true
 );
 CREATE VIEW gpu_kernel AS FROM tracebus('gpu.kernel');

@@ -11,4 +11,4 @@ SELECT
     CAST(SUM(idle_ns) AS BIGINT) AS idle_ns
 FROM steps
 GROUP BY run, step
-ORDER BY run, step
+ORDER BY run, step;

@@ -57,9 +57,9 @@ longer AS (
 SELECT
     run,
     rank,
-    -- It costs 2% of the run, and by Chernoff's bound chance makes a rank late so often in under 1% of jobs.
+    -- It costs 1% of the run, and by Chernoff's bound chance makes a rank late so often in under 1% of jobs.
     MAX(CASE
-        WHEN wait_ns < FLOOR(span_ns / 50) OR late <= expected THEN 0
+        WHEN wait_ns < FLOOR(span_ns / 100) OR late <= expected THEN 0
         WHEN late = trials THEN late * LN(late / expected)
         ELSE late * LN(late / expected) + (trials - late) * LN((trials - late) / (trials - expected))
     END) > LN(100 * COUNT(*) OVER (PARTITION BY run)) AS blamed,
@@ -69,4 +69,4 @@ SELECT
     MAX(span_ns) AS span_ns
 FROM longer
 GROUP BY run, rank
-ORDER BY 1, 3 DESC, 6 DESC, 2
+ORDER BY 1, 3 DESC, 6 DESC, 2;

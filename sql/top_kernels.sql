@@ -16,4 +16,4 @@ placed AS (
 SELECT run, total_ns, calls, min_ns, max_ns, name
 FROM placed
 WHERE place <= 20
-ORDER BY run, place
+ORDER BY run, place;

@@ -7,7 +7,6 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use regex_lite::Regex;
-use tracebus_analysis::{COLLECTIVE_MARKER, Markers, STEP_MARKER};
 
 use crate::commands::{self, convert::Selection, diff::DiffOptions, record::OWN_FAILURE, view::ServeOptions};
 use crate::recorder::control::{self, Order};
@@ -158,14 +157,6 @@ pub struct MarkerOptions {
     /// A regular expression for the ranges that are collectives [default: those of MPI]
     #[arg(long, value_name = "REGEX")]
     pub collective_marker: Option<Regex>,
-}
-
-impl MarkerOptions {
-    pub fn get(&self) -> Markers {
-        let of_mpi = || Regex::new(COLLECTIVE_MARKER).expect("the pattern is valid");
-        let step = self.step_marker.as_deref().unwrap_or(STEP_MARKER).to_owned();
-        Markers { step, collective: self.collective_marker.clone().unwrap_or_else(of_mpi) }
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -24,7 +24,7 @@ enum Compression {
 pub struct PathInput<'a> {
     path: PathBuf,
     compression: Compression,
-    head: Vec<u8>,
+    head: OnceCell<Vec<u8>>,
     progress: &'a Progress,
     /// Where a decompressed copy may go.
     scratch: &'a Path,
@@ -36,7 +36,7 @@ impl<'a> PathInput<'a> {
         let mut input = PathInput {
             path: path.to_owned(),
             compression: Compression::None,
-            head: Vec::new(),
+            head: OnceCell::new(),
             progress,
             scratch,
             copy: OnceCell::new(),
@@ -44,19 +44,30 @@ impl<'a> PathInput<'a> {
         let metadata = path.metadata()?;
         if !metadata.is_dir() {
             ensure!(metadata.is_file(), "it is not a regular file; save it to one first");
-            File::open(path)?.take(4).read_to_end(&mut input.head)?;
-            input.compression = match std::mem::take(&mut input.head)[..] {
+            let mut magic = Vec::new();
+            File::open(path)?.take(4).read_to_end(&mut magic)?;
+            input.compression = match magic[..] {
                 [0x1f, 0x8b, ..] => Compression::Gzip,
                 [0x28, 0xb5, 0x2f, 0xfd] => Compression::Zstd,
                 _ => Compression::None,
             };
-            // A source meets any damage again when it reads, and can say where it is.
-            let result = input.decompress(|file| file)?.take(HEAD_BYTES).read_to_end(&mut input.head);
-            if input.head.is_empty() {
-                result?;
-            }
+            input.head = input.read_head()?.into();
         }
         Ok(input)
+    }
+
+    fn read_head(&self) -> Result<Vec<u8>> {
+        let mut head = Vec::new();
+        match self.decompress(|file| file)?.take(HEAD_BYTES).read_to_end(&mut head) {
+            // A source meets any later damage again when it reads, and can say where it is.
+            Err(error) if head.is_empty() => Err(error.into()),
+            _ => Ok(head),
+        }
+    }
+
+    /// Frees its head until that is wanted again, since thousands of inputs may wait for their turn.
+    pub fn put_aside(self) -> Self {
+        PathInput { head: OnceCell::new(), ..self }
     }
 
     pub fn is_compressed(&self) -> bool {
@@ -98,7 +109,7 @@ impl Input for PathInput<'_> {
     }
 
     fn head(&self) -> &[u8] {
-        &self.head
+        self.head.get_or_init(|| self.read_head().unwrap_or_default())
     }
 
     fn open(&self) -> Result<Box<dyn Read + Send>> {

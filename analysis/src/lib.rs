@@ -17,6 +17,6 @@ pub use breakdown::{Breakdown, Lane};
 pub use collectives::{Collective, Identity, number_ranks};
 pub use gaps::Gap;
 pub use intervals::Interval;
-pub use names::{COLLECTIVE_MARKER, Markers, STEP_MARKER};
+pub use names::{Markers, STEP_MARKER};
 pub use reader::{Detail, Reader, is_activity};
 pub use timeline::{Activity, HostSlice, Launch, Step, Timeline, Work};

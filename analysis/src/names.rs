@@ -3,7 +3,7 @@
 use regex_lite::Regex;
 
 pub const STEP_MARKER: &str = "ProfilerStep";
-pub const COLLECTIVE_MARKER: &str =
+const COLLECTIVE_MARKER: &str =
     r"(?i)^P?MPI_(Barrier|Bcast|(All)?(Reduce|Gatherv?)|Alltoall[vw]?|Reduce_scatter(_block)?|Scatterv?|(Ex)?Scan)\b";
 
 /// Which ranges of the host are steps, and which are collectives.
@@ -11,7 +11,7 @@ pub const COLLECTIVE_MARKER: &str =
 pub struct Markers {
     /// A name, which a number may follow; or the start of one, then `*`.
     pub step: String,
-    pub collective: Regex,
+    collective: Regex,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,6 +24,12 @@ pub enum Range {
 }
 
 impl Markers {
+    /// The defaults are PyTorch's steps and MPI's collectives.
+    pub fn new(step: Option<&str>, collective: Option<Regex>) -> Self {
+        let collective = collective.unwrap_or_else(|| Regex::new(COLLECTIVE_MARKER).expect("the pattern is valid"));
+        Markers { step: step.unwrap_or(STEP_MARKER).to_owned(), collective }
+    }
+
     pub fn is_step(&self, name: &str) -> bool {
         self.step(name).is_some()
     }
@@ -79,7 +85,6 @@ mod tests {
 
     #[test]
     fn ranges_are_known_by_their_names() {
-        let markers = |step: &str| Markers { step: step.into(), collective: Regex::new(COLLECTIVE_MARKER).unwrap() };
         for (step, name, range) in [
             (STEP_MARKER, "ProfilerStep#12", Range::Step(Some(12))),
             ("step", "step", Range::Step(None)),
@@ -91,7 +96,7 @@ mod tests {
             ("step", "MPI_Iallreduce", Range::Message),
             ("step", "MPI_Sendrecv", Range::Message),
         ] {
-            assert_eq!(markers(step).range(name), range, "{name}");
+            assert_eq!(Markers::new(Some(step), None).range(name), range, "{name}");
         }
     }
 

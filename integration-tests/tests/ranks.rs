@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use serde_json::{Value as Json, json};
+use tracebus_plugin_api::{Role, Track};
 
 use crate::harness::{Run, Scratch};
 use crate::parquet::duckdb_file;
@@ -149,6 +150,7 @@ fn only_collectives_in_which_all_must_wait_can_blame_a_rank() {
     let own = rounds("user_annotation", "exchange");
     assert_eq!(own.json("report job --view ranks --collective-marker ^ex", &[])["late_ranks"], json!([2]));
     own.run("report job --view ranks --collective-marker (", &[]).expect(2);
+    own.record("--set exporters.parquet.collective_marker=(", &["true"]).expect(125).says(&["collective_marker"]);
 }
 
 #[test]
@@ -186,8 +188,29 @@ fn chosen_ranks_and_steps_are_aligned_on_their_collectives() {
     let run = run.says(&["2 ranks were aligned on the ends of 10 collectives", &error]);
     let steps = run.perfetto("name, count(*)", "slice WHERE name LIKE 'ProfilerStep%' GROUP BY name");
     assert_eq!(steps, json!([["ProfilerStep#10", 2], ["ProfilerStep#11", 2]]));
+    let again = scratch.json("report out/trace.pftrace --view steps", &[]);
+    assert_eq!(columns(&again["steps"], "rank device step"), json!([[3, 0, 10], [3, 0, 11], [37, 0, 10], [37, 0, 11]]));
     let raw = scratch.convert("out", "--ranks 3,37 --steps 10..11 --no-align", &[&"job"]).says(&["is unknown"]);
     assert!(skew_ns(&raw) > 1_000_000);
+}
+
+#[test]
+fn names_spare_the_reading_of_other_ranks_but_a_stated_rank_wins() {
+    let scratch = job(3, &[]);
+    for (old, new) in [("0", "rank-0"), ("1", "rank-2"), ("2", "rank-1")] {
+        std::fs::rename(scratch.path(&format!("job/{old}.json")), scratch.path(&format!("job/{new}.json"))).unwrap();
+    }
+    let hosts = |run: Run| run.complete().sqlite("SELECT hostname FROM rocpd_info_node");
+    assert_eq!(hosts(scratch.convert("out", "--ranks 1", &[&"job"])), json!([["rank-2.json"]]));
+    scratch.write("job/rank-9.json", r#"{"traceEvents": 5}"#);
+    assert_eq!(hosts(scratch.convert("out", "--ranks 0", &[&"job"])), json!([["rank-0.json"]]));
+}
+
+#[test]
+fn a_capture_from_before_hosts_had_a_world_size_opens() {
+    let track = r#"{"parent": null, "name": "old", "role": {"host": {"rank": 3, "origin_ns": 5}}, "start_ns": null, "end_ns": null}"#;
+    let role = serde_json::from_str::<Track>(track).unwrap().role;
+    assert_eq!(role, Role::Host { rank: Some(3), world_size: None, origin_ns: Some(5) });
 }
 
 #[test]

@@ -3,10 +3,10 @@
 use std::process::Command;
 
 use serde_json::{Value as Json, json};
-use tracebus_plugin_api::{Event, Kind, Shape, Type, Value};
+use tracebus_plugin_api::{Event, Kind, Role, Shape, Track, Type, Value};
 
 use crate::harness::{Scratch, samples};
-use crate::support::{TRACEBUS, output_of, python, repository, workload};
+use crate::support::{TRACEBUS, output_of, python, repository, workload, write_capture};
 
 /// Slices as category, name, start and duration in microseconds, and correlation id.
 pub fn trace(slices: &[(&str, &str, i64, i64, i64)]) -> Json {
@@ -139,6 +139,42 @@ fn work_belongs_to_the_innermost_operator_around_its_launch() {
         columns(&training().json("report in.json --view operators", &[])["operators"], "operator shapes work total_ns");
     assert_eq!(operators[0], json!(["aten::mm", "[[2,3]]", GEMM, 30_000]));
     assert_eq!(operators[1], json!([null, null, "relu", 28_000]));
+}
+
+#[test]
+fn times_at_the_ends_of_64_bits_break_no_answer() {
+    let scratch = Scratch::new();
+    let mut random = fastrand::Rng::with_seed(7);
+    let times = [i64::MIN, i64::MIN + 1, -1, 0, 0, 1, 5, i64::MAX - 1, i64::MAX];
+    for round in 0..6 {
+        std::fs::create_dir(scratch.path(&round.to_string())).unwrap();
+        for rank in 0..2 {
+            write_capture(&scratch.path(&format!("{round}/{rank}.tbus")), |sink| {
+                let role = Role::Host { rank: Some(rank), world_size: Some(u32::MAX), origin_ns: None };
+                let host = sink.track(Track::new(None, "host", role));
+                let device = sink.track(Track::new(host, "GPU", Role::Device { index: 0 }));
+                for (kind, track, name) in [
+                    ("marker", host, "ProfilerStep#1"),
+                    ("marker", host, "MPI_Barrier"),
+                    ("marker", host, "load"),
+                    ("gpu.kernel", device, "ncclKernel_AllReduce"),
+                    ("gpu.kernel", device, "<>>(é::"),
+                ] {
+                    let (kind, name) = (sink.kind(Kind::new(kind, Shape::Slice)), sink.name(name));
+                    for _ in 0..9 {
+                        let [start_ns, end_ns] = [(); 2].map(|()| random.choice(times).unwrap());
+                        sink.emit(kind, Event::span(track, name, start_ns, end_ns), &[]);
+                    }
+                }
+            });
+        }
+        for view in ["summary", "steps", "operators", "ranks", "steps --top 0", "ranks --top 0"] {
+            scratch.run(&format!("report {round} --view {view}"), &[]).expect(0);
+        }
+        scratch.run(&format!("diff {round}/0.tbus {round}/1.tbus"), &[]).expect(0);
+        let run = scratch.run(&format!("convert {round} --format parquet -o out --force"), &[]).expect(0);
+        assert!(run.folder.join("parquet/collectives/run=out/rank=1/part-0.parquet").exists());
+    }
 }
 
 #[test]

@@ -157,6 +157,9 @@ fn chromium_shows_the_tracks_in_a_copy_of_the_ui_and_in_one_at_the_hosted_origin
         let page: Json =
             serde_json::from_str(&output_of(Command::new(python()).arg(script).args([&viewer.address, &ui]))).unwrap();
         let (tracks, shown) = (page["tracks"].to_string(), page["shown"].to_string());
-        assert!(tracks.contains("Stream 20") && shown.contains("rank 0") && shown.contains("rank 2"), "{page}");
+        assert!(
+            tracks.contains("Stream 20") && shown.contains("rank 0: GPU") && shown.contains("rank 2: GPU"),
+            "{page}"
+        );
     }
 }

@@ -114,7 +114,7 @@ impl Profile {
             output_dir,
             output_differs_by_rank: pattern.is_some_and(placeholders::differs_by_rank),
             ui: document.view.ui,
-            markers: options.markers.get(),
+            markers: Markers::new(options.markers.step_marker.as_deref(), options.markers.collective_marker.clone()),
             capture: document.capture,
             collectors: Vec::new(),
             optional: document.collectors.keys().filter(|name| layers.is_left_to_default(name)).cloned().collect(),

@@ -64,6 +64,8 @@ struct Findings {
     all_steps: usize,
     #[serde(skip)]
     has_several_places: bool,
+    #[serde(skip)]
+    has_steps: bool,
 }
 
 impl Steps {
@@ -138,7 +140,8 @@ impl View for Steps {
             !steps.is_empty() || (marker == STEP_MARKER && !wholes.is_empty()),
             "no range is named `{marker}`, with or without a number; give --step-marker one that `tracebus report` lists"
         );
-        let mut steps = if steps.is_empty() { wholes } else { steps };
+        let has_steps = !steps.is_empty();
+        let mut steps = if has_steps { steps } else { wholes };
         let total = steps.iter().fold(Breakdown::default(), |sum, step| sum + step.parts);
         let places: HashSet<_> =
             steps.iter().map(|step| &step.place).chain(gaps.iter().map(|gap| &gap.place)).collect();
@@ -148,7 +151,7 @@ impl View for Steps {
             steps.truncate(options.top);
         }
         steps.sort_by_key(|step| (step.place.clone(), step.start_ns));
-        Answer::of(&Findings { total, steps, gaps, all_steps, has_several_places })
+        Answer::of(&Findings { total, steps, gaps, all_steps, has_several_places, has_steps })
     }
 }
 
@@ -162,7 +165,7 @@ impl fmt::Display for Findings {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let parts = |it: Breakdown| [it.compute_ns, it.communication_ns, it.copy_ns, it.idle_ns];
         let [compute, communication, copies, idle] = parts(self.total).map(|ns| percent(ns, self.total.duration_ns));
-        if self.steps.iter().any(|step| step.step.is_none()) {
+        if !self.has_steps {
             writeln!(f, "No range is named {STEP_MARKER}#N; name the steps with --step-marker.")?;
         } else {
             let mean = duration(self.total.duration_ns / self.all_steps as u64);

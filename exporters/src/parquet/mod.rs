@@ -11,8 +11,10 @@ mod table;
 use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
-use tracebus_analysis::{COLLECTIVE_MARKER, Detail, Markers, Reader, STEP_MARKER, number_ranks};
-use tracebus_plugin_api::anyhow::Context;
+use regex_lite::Regex;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tracebus_analysis::{Detail, Markers, Reader, STEP_MARKER, number_ranks};
 use tracebus_plugin_api::kinds::{GPU_KERNEL, Kernel};
 use tracebus_plugin_api::{
     Batch, Catalog, Exporter, ExporterConfig, Kind, Plugin, Result, Shape, Summary, TrackId, register, settings,
@@ -30,7 +32,20 @@ settings! {
         /// The name of the ranges that are steps, as for --step-marker.
         step_marker: String = STEP_MARKER.into(),
         /// A regular expression for the ranges that are collectives, as for --collective-marker.
-        collective_marker: String = COLLECTIVE_MARKER.into(),
+        /// Unset, they are those of MPI.
+        collective_marker: Option<Pattern> = None,
+    }
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+struct Pattern(#[schemars(with = "String")] Regex);
+
+impl TryFrom<String> for Pattern {
+    type Error = regex_lite::Error;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        Regex::new(&text).map(Pattern)
     }
 }
 
@@ -38,12 +53,12 @@ register!(Plugin::exporter::<Settings>("parquet"));
 
 impl ExporterConfig for Settings {
     fn open(&self, folder: &Path) -> Result<Box<dyn Exporter>> {
-        let collective = self.collective_marker.parse().context("collective_marker is no regular expression")?;
+        let collective = self.collective_marker.clone().map(|pattern| pattern.0);
         Ok(Box::new(Parquet {
             folder: folder.join("parquet"),
             run: UniqueNames::default().claim(self.run.as_deref().unwrap_or("0"), "._-"),
             spool: Spool::new(folder)?,
-            reader: Reader::new(Markers { step: self.step_marker.clone(), collective }, Detail::Work),
+            reader: Reader::new(Markers::new(Some(&self.step_marker), collective), Detail::Work),
         }))
     }
 }

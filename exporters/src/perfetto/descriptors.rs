@@ -102,7 +102,10 @@ pub fn write_all<'a>(
             }),
             // Inside its process the UI would list a device below every idle thread; at the root it comes first.
             (Role::Device { .. }, Some((process, pid))) => {
-                place(out, None, &format!("{} of {} {pid}", item.name, process_label(process)));
+                // The UI cuts the middle out of a long name.
+                let rank = catalog.track(catalog.root_of(id)).rank().filter(|_| several_hosts);
+                let rank = rank.map(|rank| format!("rank {rank}: ")).unwrap_or_default();
+                place(out, None, &format!("{rank}{} of {} {pid}", item.name, process_label(process)));
             }
             (Role::Host { .. }, _) => place(out, None, &host_label(catalog, id)),
             _ => place(out, item.parent, &item.name),

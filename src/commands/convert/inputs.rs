@@ -1,8 +1,10 @@
 //! Finds the source for each input. A folder stands for what is in it.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use foldhash::HashMap;
 use tracebus_plugin_api::{Input, Sink, Source, contain};
 
 use super::duplicates;
@@ -97,6 +99,8 @@ fn walk<'a>(
     scratch: &'a Path,
 ) -> Result<(Vec<Recognized<'a>>, Vec<Unknown>)> {
     let (mut inputs, mut unknown) = (Vec::<Recognized>::new(), Vec::new());
+    // The places among the inputs of those that are folders.
+    let mut folders = HashMap::<PathBuf, Range<usize>>::default();
     // The output folder may lie inside an input folder.
     let walk =
         walkdir::WalkDir::new(output::find_capture(path)).follow_links(true).max_depth(MAX_DEPTH).sort_by_file_name();
@@ -114,8 +118,8 @@ fn walk<'a>(
             // The rest of an output folder repeats its capture.
             entries.skip_current_dir();
         }
-        let mut around = inputs.iter().rev().filter(|it| Some(it.input.path()) == file.parent());
-        if around.any(|folder| folder.source.includes(&file)) {
+        let around = file.parent().and_then(|parent| folders.get(parent)).cloned().unwrap_or_default();
+        if inputs[around.clone()].iter().any(|folder| folder.source.includes(&file)) {
             is_folder.then(|| entries.skip_current_dir());
             continue;
         }
@@ -125,18 +129,20 @@ fn walk<'a>(
         let mut sources = profile.sources.iter().filter(|(_, source)| source.recognizes(&input));
         if is_folder {
             // Each takes its own files from it.
+            let first = inputs.len();
             for (name, source) in sources {
                 inputs.push(Recognized { name, source: &**source, input: open()?, files: Vec::new() });
             }
+            folders.insert(file, first..inputs.len());
             continue;
         }
         match sources.next() {
-            Some((name, source)) => {
-                match inputs.iter_mut().rfind(|it| it.name == name && Some(it.input.path()) == file.parent()) {
-                    Some(folder) => folder.files.push(file),
-                    None => inputs.push(Recognized { name, source: &**source, input, files: vec![file] }),
+            Some((name, source)) => match inputs[around].iter_mut().find(|it| it.name == name) {
+                Some(folder) => folder.files.push(file),
+                None => {
+                    inputs.push(Recognized { name, source: &**source, input: input.put_aside(), files: vec![file] })
                 }
-            }
+            },
             None if entry.depth() == 0 => {
                 bail!("cannot read {}: {}", path.display(), Unknown::of(&input).why_not(profile))
             }

@@ -14,7 +14,7 @@ use tracebus_analysis::Identity;
 /// A rank is late in a collective if the others' mean time there is longer than its own by more than this part.
 const LATE_PART: u64 = 20;
 /// It is blamed only if their waits for it add up to this part of its run,
-const COSTLY_PART: u64 = 50;
+const COSTLY_PART: u64 = 100;
 /// and if chance would make any rank of the job late so often in fewer jobs than this.
 const CHANCE: f64 = 0.01;
 

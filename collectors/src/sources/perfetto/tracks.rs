@@ -118,8 +118,9 @@ impl Tracks {
             import.rename(track, name);
             return Some(track);
         }
-        // GPU 0 (product) of python 723
+        // rank 3: GPU 0 (product) of python 723, where the rank may be absent
         let (label, _) = name.split_once(" of ").filter(|_| self.parents.contains_key(&uuid))?;
+        let label = label.strip_prefix("rank ").and_then(|rest| rest.split_once(": ")).map_or(label, |(_, own)| own);
         let track = import.device(process?, numbers_in(label).next()?);
         import.rename(track, label);
         Some(track)
