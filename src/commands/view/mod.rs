@@ -37,6 +37,9 @@ pub struct ServeOptions {
 
 pub fn run(paths: &[PathBuf], options: Options, selection: &Selection, serve: &ServeOptions) -> Result<u8> {
     let profile = Profile::load(&options)?;
+    for path in paths {
+        path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
+    }
     let ui = serve.ui.as_ref().or(profile.ui.as_ref()).map(|folder| server::find_ui(folder)).transpose()?;
     let (is_hosted, ssh) = (ui.is_none(), env::var("SSH_CONNECTION").ok());
     let port = serve.port.unwrap_or(if is_hosted && ssh.is_none() { UI_PORT } else { 0 });
