@@ -16,12 +16,17 @@ def triton_add(a, b, out, BLOCK: tl.constexpr) -> None:  # type: ignore[no-untyp
 
 
 def results() -> None:
-    """Prints a hash of each."""
+    """Prints a hash of each. The last comes from a graph."""
     torch.manual_seed(0)
     a, b = (torch.randn(512, 512, device="cuda") for _ in range(2))
     added = torch.empty_like(a)
     triton_add[(a.numel() // 1024,)](a, b, added, BLOCK=1024)
-    for result in (a.softmax(1), a.sum(0), a @ b, (a.bfloat16() @ b.bfloat16()).float(), added):
+    computed = [a.softmax(1), a.sum(0), a @ b, (a.bfloat16() @ b.bfloat16()).float(), added]
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        computed.append((a @ b).softmax(1).softmax(1))
+    graph.replay()
+    for result in computed:
         print(hashlib.sha256(result.cpu().numpy().tobytes()).hexdigest())
 
 

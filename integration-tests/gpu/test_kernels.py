@@ -147,6 +147,8 @@ def test_counters_are_listed_and_wrong_ones_are_refused_before_the_launch(tmp_pa
     assert "kernel" in listed["dram__bytes_read"] and "time" in listed["pcie__read_bytes"] and len(listed) > 1000
     doctor = [line.split()[:2] for line in output(TRACEBUS, "doctor").splitlines()]
     assert all(["yes", name] in doctor for name in ("gpu-telemetry", "gpu-counters", "pc-sampling", "thread-trace"))
+    missing = [TRACEBUS, "record", "--profile", "gpu-counters", "--", "./missing"]
+    assert subprocess.run(missing, cwd=tmp_path, check=False).returncode == 127
     for settings, advice in [
         (["mode=kernel", "counters=['dram__byte_read.sum']"], "did you mean `dram__bytes_read.sum`?"),
         (["mode=kernel", "counters=['dram__bytes_read']"], "did you mean `dram__bytes_read.sum`?"),

@@ -25,10 +25,14 @@ impl<T: Send + 'static> Background<T> {
             while read(&|result| _ = sender.send(result)) && !is_last {
                 is_last = stopped.recv_timeout(period) == Err(RecvTimeoutError::Disconnected);
             }
+            // The device is let go before the results end.
+            drop(read);
         })?;
         Ok(Background { running: Some(running), results })
     }
+}
 
+impl<T> Background<T> {
     /// Those so far; after [`Background::stop`], all the rest.
     pub fn results(&self) -> impl Iterator<Item = T> {
         std::iter::from_fn(
@@ -38,5 +42,13 @@ impl<T: Send + 'static> Background<T> {
 
     pub fn stop(&mut self) {
         self.running = None;
+    }
+}
+
+/// The thread must not be inside a vendor's library when the process exits.
+impl<T> Drop for Background<T> {
+    fn drop(&mut self) {
+        self.stop();
+        self.results().for_each(drop);
     }
 }

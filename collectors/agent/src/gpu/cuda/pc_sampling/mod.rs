@@ -135,6 +135,7 @@ impl PcSampler {
     pub fn finish(&self, only: Option<Handle>) {
         let is_meant = |&handle: &usize, _: &mut _| only.is_none_or(|only| only as usize == handle);
         let ended: Vec<_> = lock(&self.contexts).extract_if(is_meant).collect();
+        self.settled.store(0, Relaxed);
         for (_, mut context) in ended {
             let samples = self.gather(|mut take| context.disable(&mut take));
             self.write_collected(&mut context, &samples);
