@@ -101,10 +101,12 @@ impl Context {
         let context = self.context;
         self.since_ns.get_or_insert_with(boottime_ns);
         // SAFETY: sampling is enabled in this context.
-        match std::mem::replace(&mut self.running, on) {
-            false if on => unsafe { self.api.call(Start { context }).map(drop) },
-            true if !on => unsafe { self.api.call(Stop { context }).map(drop) },
-            _ => Ok(()),
+        unsafe {
+            match std::mem::replace(&mut self.running, on) {
+                false if on => self.api.call(Start { context }).map(drop),
+                true if !on => self.api.call(Stop { context }).map(drop),
+                _ => Ok(()),
+            }
         }
     }
 
