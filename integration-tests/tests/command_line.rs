@@ -148,7 +148,7 @@ fn doctor_gives_a_verdict_on_each_subject_and_a_remedy_for_each_no() {
     let report = scratch.run("doctor", &[]).expect(0).stdout;
     let lines = |start| report.lines().filter(|line| line.trim_start().starts_with(start)).count();
     assert!(lines("yes  threads") == 1 && lines("yes  OpenCL") == 1, "{report}");
-    assert_eq!((lines("yes") + lines("no"), lines("remedy:")), (6, lines("no")));
+    assert_eq!((lines("yes") + lines("no"), lines("remedy:")), (10, lines("no")));
     let without = crate::support::output_of(scratch.command("doctor").env("OCL_ICD_VENDORS", scratch.path("")));
     assert!(without.contains("finds no platform"), "{without}");
 }
