@@ -14,10 +14,10 @@ mod locks;
 mod markers;
 mod pc_sampling;
 #[allow(unsafe_code)]
-pub mod perf;
+mod perf;
 #[allow(unsafe_code)]
 mod perf_ring;
-mod procfs;
+pub mod procfs;
 mod sources;
 mod stacks;
 mod thread_trace;

@@ -1,4 +1,5 @@
-//! The files of /proc that collectors read. `folder` is that of a process or a thread, which may be gone.
+//! The files of /proc that the recorder and collectors read. `folder` is that of a process or a thread, which may
+//! be gone.
 
 use std::fs::File;
 use std::io::Read;
@@ -33,7 +34,10 @@ fn numbers(words: &str) -> Vec<u64> {
 }
 
 pub struct Stat {
+    pub name: String,
+    pub is_running: bool,
     pub parent_pid: i32,
+    pub start_ticks: u64,
     /// Rounded down to a clock tick.
     pub start_ns: i64,
     /// Minor, then major.
@@ -43,11 +47,17 @@ pub struct Stat {
 }
 
 pub fn stat(folder: &str) -> Option<Stat> {
+    let line = read(&format!("{folder}/stat"))?;
     // The name, which is field 2, may itself hold parentheses and spaces.
-    let fields = numbers(read(&format!("{folder}/stat"))?.rsplit_once(") ")?.1);
+    let (name, rest) = line.split_once('(')?.1.rsplit_once(") ")?;
+    let fields = numbers(rest);
     let field = |number: usize| fields.get(number - 3).copied();
     Some(Stat {
+        name: name.to_owned(),
+        // A process whose first thread has exited shows as a zombie while its other threads run.
+        is_running: !rest.starts_with(['Z', 'X']) || field(20)? > 1,
         parent_pid: field(4)? as i32,
+        start_ticks: field(22)?,
         start_ns: (field(22)? * *TICK_NS) as i64,
         faults: [field(10)?, field(12)?],
         threads: field(20)?,

@@ -5,7 +5,7 @@ use tracebus_agent::protocol::threads::{LABEL, START, unpack_name};
 use tracebus_agent::protocol::{channel, records};
 use tracebus_plugin_api::{
     Collector, CollectorConfig, Event, Kind, KindId, Launch, NameId, Notice, Plugin, Result, Run, Shape, Sink, Stream,
-    TrackId, register, settings,
+    Tasks, TrackId, register, settings,
 };
 
 settings! {
@@ -100,9 +100,8 @@ impl Collector for Threads {
             self.live.entry(track).and_modify(|life| life.checked_ns = run.now_ns);
             if let Some(((process, pid), (_, tid))) =
                 sink.catalog().process_of(track).zip(sink.catalog().thread_of(track))
-                && let Ok(name) = std::fs::read(format!("/proc/{pid}/task/{tid}/comm"))
+                && let Some(name) = Tasks::name_of(pid as i32, tid as i32)
             {
-                let name = String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into_owned();
                 self.rename((process, tid), Some(track), run.now_ns, name, sink);
             }
         }

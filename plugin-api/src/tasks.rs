@@ -51,10 +51,16 @@ impl Tasks {
         entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
     }
 
+    /// The name of a live thread, as /proc gives it now.
+    pub fn name_of(pid: i32, tid: i32) -> Option<String> {
+        let name = std::fs::read(format!("/proc/{pid}/task/{tid}/comm")).ok()?;
+        Some(String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into_owned())
+    }
+
     /// The track of a process, which is defined if it has none yet.
     pub fn process_track(&self, pid: i32, sink: &mut Sink) -> TrackId {
         let define = || {
-            let name = name_of(pid, pid);
+            let name = Self::name_of(pid, pid).unwrap_or_default();
             let role = Role::Process { pid: pid.into(), parent_pid: None, command: name.clone() };
             Entry { track: sink.track(Track::new(self.host, name, role)), taken: false }
         };
@@ -64,7 +70,10 @@ impl Tasks {
     /// The track of a thread, which is defined if it has none yet.
     pub fn thread_track(&self, pid: i32, tid: i32, sink: &mut Sink) -> TrackId {
         let process = self.process_track(pid, sink);
-        let define = || Entry { track: define_thread(process, tid, name_of(pid, tid), sink), taken: false };
+        let define = || {
+            let name = Self::name_of(pid, tid).unwrap_or_default();
+            Entry { track: define_thread(process, tid, name, sink), taken: false }
+        };
         self.table().threads.entry((process, tid)).or_insert_with(define).track
     }
 
@@ -95,11 +104,6 @@ impl Tasks {
 
 fn define_thread(process: TrackId, tid: i32, name: String, sink: &mut Sink) -> TrackId {
     sink.track(Track::new(process, name, Role::Thread { tid: tid.into() }))
-}
-
-fn name_of(pid: i32, tid: i32) -> String {
-    let name = std::fs::read(format!("/proc/{pid}/task/{tid}/comm")).unwrap_or_default();
-    String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into_owned()
 }
 
 #[cfg(test)]
