@@ -1,4 +1,4 @@
-//! Steps and collectives, as `report`, `convert` and the Parquet exporter all see them.
+//! Steps, collectives and statistics, as `report`, `convert` and the exporters all see them.
 //!
 //! A [`Reader`] takes the batches of a trace, and ends with a [`Timeline`] for each process.
 
@@ -6,6 +6,7 @@
 
 mod breakdown;
 mod collectives;
+mod durations;
 mod gaps;
 mod intervals;
 mod names;
@@ -15,6 +16,7 @@ mod timeline;
 
 pub use breakdown::{Breakdown, Lane};
 pub use collectives::{Collective, Identity, number_ranks};
+pub use durations::Durations;
 pub use gaps::Gap;
 pub use intervals::Interval;
 pub use names::{Markers, STEP_MARKER};

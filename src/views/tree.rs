@@ -8,6 +8,7 @@ use console::{Alignment, measure_text_width, pad_str};
 use foldhash::HashMap;
 use indexmap::IndexMap;
 use serde::Serialize;
+use tracebus_analysis::Durations;
 use tracebus_plugin_api::{Batch, Catalog, NameId, Role, Shape, TrackId};
 
 use super::{Answer, View, ViewOptions};
@@ -35,7 +36,7 @@ impl Tree {
     }
 }
 
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Serialize)]
 struct Statistics {
     count: u64,
     sum_ns: u64,
@@ -44,29 +45,31 @@ struct Statistics {
     max_ns: u64,
     stddev_ns: f64,
     self_ns: u64,
-    /// Welford's sum of squared differences from the mean.
-    #[serde(skip)]
-    squares: f64,
 }
 
-impl Statistics {
+/// The slices of one call path.
+#[derive(Default)]
+struct Path {
+    durations: Durations,
+    self_ns: u64,
+}
+
+impl Path {
     fn add(&mut self, ns: u64) {
-        self.min_ns = if self.count == 0 { ns } else { self.min_ns.min(ns) };
-        (self.count, self.max_ns) = (self.count + 1, self.max_ns.max(ns));
-        (self.sum_ns, self.self_ns) = (self.sum_ns.saturating_add(ns), self.self_ns.saturating_add(ns));
-        let difference = ns as f64 - self.mean_ns;
-        self.mean_ns += difference / self.count as f64;
-        self.squares += difference * (ns as f64 - self.mean_ns);
+        self.durations.add(ns);
+        self.self_ns = self.self_ns.saturating_add(ns);
     }
 
-    fn finished(self) -> Self {
-        Statistics { stddev_ns: (self.squares / (self.count - 1).max(1) as f64).sqrt(), ..self }
+    fn statistics(&self) -> Statistics {
+        let Durations { count, total_ns, mean_ns, min_ns, max_ns, .. } = self.durations;
+        let (sum_ns, stddev_ns) = (total_ns.try_into().unwrap_or(u64::MAX), self.durations.deviation_ns());
+        Statistics { count, sum_ns, mean_ns, min_ns, max_ns, stddev_ns, self_ns: self.self_ns }
     }
 }
 
 /// Call paths by their parent and name, in the order of their first slice.
 #[derive(Default)]
-struct Paths(IndexMap<(Option<usize>, NameId), Statistics, foldhash::fast::RandomState>);
+struct Paths(IndexMap<(Option<usize>, NameId), Path, foldhash::fast::RandomState>);
 
 impl Paths {
     /// A slice that only overlaps another is its sibling.
@@ -92,8 +95,8 @@ impl Paths {
         let mut under = |parent, depth| children.remove(&parent).into_iter().flatten().rev().map(move |it| (it, depth));
         let mut pending: Vec<_> = under(None, 0).collect();
         while let Some((index, depth)) = pending.pop() {
-            let Some((&(_, name), statistics)) = self.0.get_index(index) else { continue };
-            rows.push(Row { thread, label: catalog.name(name), depth, statistics: statistics.finished() });
+            let Some((&(_, name), path)) = self.0.get_index(index) else { continue };
+            rows.push(Row { thread, label: catalog.name(name), depth, statistics: path.statistics() });
             pending.extend(under(Some(index), depth + 1));
         }
     }
@@ -156,7 +159,7 @@ impl View for Tree {
 
 impl Row<'_> {
     fn cells(&self) -> [String; 12] {
-        let Statistics { count, sum_ns, mean_ns, min_ns, max_ns, stddev_ns, self_ns, .. } = self.statistics;
+        let Statistics { count, sum_ns, mean_ns, min_ns, max_ns, stddev_ns, self_ns } = self.statistics;
         let thread = self.thread.map(|it| format!("|{:02}", it.thread)).unwrap_or_default();
         let indent =
             self.depth.min(MAX_INDENT_DEPTH).checked_sub(1).map(|it| "  ".repeat(it) + "|_").unwrap_or_default();

@@ -5,34 +5,17 @@ use std::path::Path;
 
 use csv::QuoteStyle;
 use foldhash::HashMap;
+use tracebus_analysis::Durations;
 use tracebus_plugin_api::{Catalog, NameId, Result};
 
 use super::table::Table;
 
 #[derive(Default)]
-pub struct Statistics(HashMap<NameId, Totals>);
-
-/// The deviation is kept by Welford's method, which stays exact when durations are large and close.
-struct Totals {
-    calls: u64,
-    total_ns: u128,
-    min_ns: u64,
-    max_ns: u64,
-    mean: f64,
-    squares: f64,
-}
+pub struct Statistics(HashMap<NameId, Durations>);
 
 impl Statistics {
     pub fn add(&mut self, name: NameId, duration_ns: u64) {
-        let empty = Totals { calls: 0, total_ns: 0, min_ns: u64::MAX, max_ns: 0, mean: 0.0, squares: 0.0 };
-        let totals = self.0.entry(name).or_insert(empty);
-        totals.calls += 1;
-        totals.total_ns += u128::from(duration_ns);
-        totals.min_ns = totals.min_ns.min(duration_ns);
-        totals.max_ns = totals.max_ns.max(duration_ns);
-        let distance = duration_ns as f64 - totals.mean;
-        totals.mean += distance / totals.calls as f64;
-        totals.squares += distance * (duration_ns as f64 - totals.mean);
+        self.0.entry(name).or_default().add(duration_ns);
     }
 
     pub fn write(self, folder: &Path, stem: &str, catalog: &Catalog) -> Result<()> {
@@ -42,11 +25,10 @@ impl Statistics {
         let mut rows: Vec<_> = self.0.into_iter().map(|(name, totals)| (catalog.name(name), totals)).collect();
         rows.sort_by_key(|(name, totals)| (Reverse(totals.total_ns), *name));
         for (name, totals) in rows {
-            let deviation = (totals.squares / (totals.calls - 1).max(1) as f64).sqrt();
-            table.text(name).integer(totals.calls).integer(totals.total_ns);
-            table.text(&decimal(totals.total_ns as f64 / totals.calls as f64));
+            table.text(name).integer(totals.count).integer(totals.total_ns);
+            table.text(&decimal(totals.total_ns as f64 / totals.count as f64));
             table.text(&percentage(100.0 * totals.total_ns as f64 / all_ns as f64));
-            table.integer(totals.min_ns).integer(totals.max_ns).text(&decimal(deviation)).end_row()?;
+            table.integer(totals.min_ns).integer(totals.max_ns).text(&decimal(totals.deviation_ns())).end_row()?;
         }
         table.finish()
     }
