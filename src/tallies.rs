@@ -77,9 +77,9 @@ pub fn visit(catalog: &Catalog, batch: &Batch, mut visit: impl FnMut(Subject, Ev
         return;
     }
     for row in batch.rows(kind).filter(|row| matches!(row.get(contended), Value::Bool(true))) {
-        let name = if let Value::Name(name) = row.get(name) { Some(name) } else { None };
+        let name = row.get(name).name();
         let id = name.and(row.get(id).integer()).or(row.get(address).integer()).unwrap_or(0);
-        let pid = catalog.process_of(row.event().track).map_or(0, |(_, pid)| pid);
+        let pid = catalog.pid_of(row.event().track);
         visit(Subject::Lock { name, pid, id }, row.event(), 0);
     }
 }

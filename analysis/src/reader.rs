@@ -113,7 +113,7 @@ impl Reader {
             if range != Range::Other && self.detail >= Detail::Work {
                 timeline.messages.push(interval);
             } else if keeps_slices {
-                let shapes = if let Value::Name(shapes) = row.get(shapes) { Some(shapes) } else { None };
+                let shapes = row.get(shapes).name();
                 timeline.slices.push(HostSlice { interval, name, thread, is_marker, shapes });
             }
             if let Value::FlowOut(flow) = row.get(correlation) {

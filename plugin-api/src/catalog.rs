@@ -216,6 +216,16 @@ impl Catalog {
         })
     }
 
+    /// The pid of the process that a track lies in, or 0.
+    pub fn pid_of(&self, id: TrackId) -> i64 {
+        self.process_of(id).map_or(0, |(_, pid)| pid)
+    }
+
+    /// How a gap or a note names the track of a process.
+    pub fn process_label(&self, process: TrackId) -> String {
+        format!("process {} ({})", self.pid_of(process), self.track(process).name)
+    }
+
     /// The thread that a track is or lies under, with its tid.
     pub fn thread_of(&self, id: TrackId) -> Option<(TrackId, i64)> {
         self.ancestry(id).find_map(|(id, track)| match track.role {

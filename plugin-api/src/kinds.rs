@@ -21,6 +21,8 @@ pub const LOCK_CALL: &str = "lock.call";
 pub const LOCK_DEADLOCK: &str = "lock.deadlock";
 pub const LOCK_RELEASE: &str = "lock.release";
 pub const LOCK_HELD: &str = "lock.held";
+/// A stretch of time in which a recording with windows was on.
+pub const WINDOW: &str = "tracebus.window";
 
 /// The fields that a GPU kind starts with. Sources add their formats' own.
 pub fn standard(name: &str) -> Option<Kind> {
@@ -37,7 +39,7 @@ pub fn sampled_stacks<'a>(catalog: &'a Catalog, batch: &'a Batch) -> impl Iterat
     let kind = catalog.kind(batch.kind);
     let position = kind.position("stack").filter(|_| kind.name == CPU_SAMPLE);
     let rows = batch.rows(kind).take_while(move |_| position.is_some());
-    rows.filter_map(move |row| if let Value::Stack(stack) = row.get(position) { Some(stack) } else { None })
+    rows.filter_map(move |row| row.get(position).stack())
 }
 
 /// Which ends of a copy are in host memory.

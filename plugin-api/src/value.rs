@@ -100,6 +100,18 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// The value of a name field, as its id.
+    #[inline]
+    pub fn name(self) -> Option<NameId> {
+        if let Value::Name(name) = self { Some(name) } else { None }
+    }
+
+    /// The value of a stack field.
+    #[inline]
+    pub fn stack(self) -> Option<StackId> {
+        if let Value::Stack(stack) = self { Some(stack) } else { None }
+    }
+
     /// The value of a name or text field.
     #[inline]
     pub fn text(self, catalog: &'a Catalog) -> Option<&'a str> {

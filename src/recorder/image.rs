@@ -216,8 +216,7 @@ impl Image {
 
     fn report_losses(&self, time_ns: i64, context: &mut Context) {
         let (header, catalog) = (self.mapping.region.header(), context.sink.catalog());
-        let pid = catalog.process_of(self.process).map_or(0, |(_, pid)| pid);
-        let process = format!("process {pid} ({})", catalog.track(self.process).name);
+        let process = catalog.process_label(self.process);
         for (channel, dropped) in header.dropped.iter().map(|count| count.load(Relaxed)).enumerate() {
             if let Some(name) = context.collectors.reader(channel).filter(|_| dropped > 0) {
                 context.sink.speak_for(name);

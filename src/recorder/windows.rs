@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tracebus_agent::protocol::gate::{EDGES, Gate, Hold};
 use tracebus_agent::protocol::variables;
+use tracebus_plugin_api::kinds::WINDOW;
 use tracebus_plugin_api::{AgentVariable, Event, Kind, Launch, Role, Shape, Sink, Spans, Track, TrackId};
 
 use super::RECORDER;
@@ -181,7 +182,7 @@ pub fn launch_ns(sink: &Sink) -> Option<i64> {
 
 fn show_on(track: TrackId, name: &str, [start_ns, end_ns]: [i64; 2], sink: &mut Sink) {
     sink.speak_for(RECORDER);
-    let (kind, name) = (sink.kind_beyond_windows(Kind::new("tracebus.window", Shape::Slice)), sink.name(name));
+    let (kind, name) = (sink.kind_beyond_windows(Kind::new(WINDOW, Shape::Slice)), sink.name(name));
     sink.emit(kind, Event::span(track, name, start_ns, end_ns), &[]);
 }
 

@@ -78,7 +78,7 @@ impl View for Layers {
             let mut layers: Vec<_> = layers.into_values().collect();
             layers.sort_by_key(|layer| Reverse(layer.times.total_ns));
             layers.truncate(options.top);
-            let pid = catalog.process_of(process).map_or(0, |(_, pid)| pid);
+            let pid = catalog.pid_of(process);
             networks.push(Network { process: &catalog.track(process).name, pid, guid, inferences, layers });
         }
         networks.sort_by_key(|network| Reverse(network.inferences.total_ns));

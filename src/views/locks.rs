@@ -7,7 +7,7 @@ use std::fmt;
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use serde::Serialize;
-use tracebus_plugin_api::kinds::{LOCK_CALL, LOCK_DEADLOCK, LOCK_HELD, LOCK_RELEASE};
+use tracebus_plugin_api::kinds::{LOCK_CALL, LOCK_DEADLOCK, LOCK_HELD, LOCK_RELEASE, WINDOW};
 use tracebus_plugin_api::{Batch, Catalog, Frame, NameId, Row, StackId, TrackId, Value};
 
 use super::{Answer, Table, View, ViewOptions};
@@ -55,7 +55,7 @@ impl View for Locks {
             ["lock", "lock_id", "lock_name", "stack", "contended", "caused"].map(|field| kind.position(field));
         let address = |row: Row| row.get(lock).integer().unwrap_or(0);
         let key = |row: Row| (catalog.process_of(row.event().track), row.get(id).integer().ok_or(address(row)));
-        let stack = |row: Row| if let Value::Stack(stack) = row.get(stack) { Some(stack) } else { None };
+        let stack = |row: Row| row.get(stack).stack();
         let blame = |stacks: &mut HashMap<StackId, u64>, row: Row, ns: u64| {
             stack(row).into_iter().for_each(|stack| add(stacks.entry(stack).or_default(), ns));
         };
@@ -63,7 +63,7 @@ impl View for Locks {
             match kind.name.as_str() {
                 LOCK_CALL if row.get(contended) == Value::Bool(true) => {
                     let tally = self.locks.entry(key(row)).or_default();
-                    tally.name = if let Value::Name(name) = row.get(name) { Some(name) } else { tally.name };
+                    tally.name = row.get(name).name().or(tally.name);
                     tally.address = address(row) as u64;
                     tally.waits_ns.push(event.duration_ns);
                     tally.unfinished += u64::from(event.unfinished);
@@ -83,7 +83,7 @@ impl View for Locks {
                     let lock = row.get(name).text(catalog).unwrap_or_default().to_owned();
                     self.stuck.insert((key(row).0, cycle, position), (event.track, lock, stack(row), holder));
                 }
-                "tracebus.window" => add(&mut self.window_ns, event.duration_ns),
+                WINDOW => add(&mut self.window_ns, event.duration_ns),
                 _ => return,
             }
         }

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use serde::Serialize;
 use tracebus_plugin_api::kinds::{GPU_INSTRUCTION_TOTAL, GPU_PC_SAMPLE, PcSample};
-use tracebus_plugin_api::{Batch, Catalog, NameId, Value};
+use tracebus_plugin_api::{Batch, Catalog, NameId};
 
 use super::{Answer, Table, View, ViewOptions};
 use crate::text::percent;
@@ -188,8 +188,7 @@ impl View for Stalls {
         let names = ["source", "instruction", "reason"].map(|name| kind.position(name));
         let numbers = ["pc", "line", "count", "hits", "latency", "stall", "idle"].map(|name| kind.position(name));
         for row in batch.rows(kind) {
-            let [source, instruction, reason] =
-                names.map(|position| if let Value::Name(name) = row.get(position) { Some(name) } else { None });
+            let [source, instruction, reason] = names.map(|position| row.get(position).name());
             let [pc, line, amounts @ ..] = numbers.map(|position| row.get(position).integer());
             let [count, hits, latency, stall, idle] = amounts.map(|amount| amount.unwrap_or(0) as u64);
             let place = Place { kernel: row.event().name, source, pc, line, instruction };

@@ -151,7 +151,7 @@ impl Collector for Functions {
         self.take_plans(sink);
         let filter = self.filter(sink);
         let calls = self.threads.entry(stream.thread).or_insert_with(|| Calls::new(stream.thread, filter));
-        let pid = sink.catalog().process_of(stream.process).map_or(0, |(_, pid)| pid as i32);
+        let pid = sink.catalog().pid_of(stream.process) as i32;
         for record in records(words) {
             let (&[subject, ticks, ref more @ ..], small) = (record.body, record.head.small) else { continue };
             let time_ns = stream.clock.to_ns(ticks);

@@ -10,7 +10,7 @@ use tracebus_plugin_api::{Collector, Launch, NameId, Notice, Result, Run, Sink, 
 
 use super::Vendor;
 use super::selection::{Kernels, Launches};
-use crate::demangle::demangle;
+use crate::demangle::readable;
 use crate::gpu_dispatch::devices::Devices;
 
 /// Turns on the agent's half, and gives it its settings.
@@ -68,10 +68,7 @@ impl Names<'_> {
 
     /// Symbols are made readable.
     pub fn get(&mut self, entry: u32, sink: &mut Sink) -> NameId {
-        *self.known.entry(entry).or_insert_with(|| {
-            let text = self.stream.text(entry);
-            sink.name(&demangle(&text).unwrap_or(text))
-        })
+        *self.known.entry(entry).or_insert_with(|| sink.name(&readable(&self.stream.text(entry))))
     }
 }
 
@@ -144,7 +141,7 @@ impl<D: Decoder> Collector for InKernel<D> {
 
     fn notice(&mut self, _: Notice, track: TrackId, _: i64, sink: &mut Sink) -> Result<()> {
         if let Some(mut process) = self.processes.remove(&track) {
-            let label = crate::gpu_dispatch::label(track, sink);
+            let label = sink.catalog().process_label(track);
             for (reason, dropped) in process.losses.into_iter().chain(process.decoder.finish(sink)) {
                 sink.gap(format!("{label}: {reason}"), dropped, None);
                 self.found_any = true;

@@ -21,7 +21,6 @@ use tracebus_plugin_api::{
 
 use crate::gpu::{Backend, explain};
 use process::Process;
-pub(crate) use process::label;
 
 settings! {
     /// CUDA, ROCm and OpenCL kernels, copies and memsets, each with an arrow from the call that asked for it.

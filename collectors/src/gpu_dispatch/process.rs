@@ -79,7 +79,7 @@ impl Process {
 
     pub fn problem(&mut self, reason: String, dropped: u64, sink: &mut Sink) {
         if self.problems.insert(reason.clone()) || dropped > 0 {
-            sink.gap(format!("{}: {reason}", label(self.track, sink)), dropped, None);
+            sink.gap(format!("{}: {reason}", sink.catalog().process_label(self.track)), dropped, None);
         }
     }
 
@@ -92,7 +92,7 @@ impl Process {
     pub fn finish(mut self, exited: bool, time_ns: i64, sink: &mut Sink) {
         self.early.iter_mut().for_each(|early| early.retries = RETRIES);
         self.retry_early_work(sink);
-        let (label, missing) = (label(self.track, sink), self.launches.unanswered().max(self.untimed));
+        let (label, missing) = (sink.catalog().process_label(self.track), self.launches.unanswered().max(self.untimed));
         let cause = if exited { "it exited before they ended" } else { "it was stopped before they were collected" };
         if missing > 0 {
             sink.gap(
@@ -191,10 +191,4 @@ impl Process {
             }
         })
     }
-}
-
-/// How a gap names its process.
-pub fn label(process: TrackId, sink: &Sink) -> String {
-    let pid = sink.catalog().process_of(process).map_or(0, |(_, pid)| pid);
-    format!("process {pid} ({})", sink.catalog().track(process).name)
 }

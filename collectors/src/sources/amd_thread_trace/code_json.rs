@@ -7,7 +7,7 @@ use tracebus_plugin_api::anyhow::ensure;
 use tracebus_plugin_api::{Input, Result, Sink};
 
 use crate::amd::att::{Address, Line, Listing, Sum};
-use crate::demangle::demangle;
+use crate::demangle::readable;
 use crate::sources::json::{End, JsonStream, contains, with_serde};
 
 pub const FILE_NAME: &str = "code.json";
@@ -33,7 +33,7 @@ pub fn read(beside: &dyn Input, path: &Path, sink: &mut Sink) -> Result<(Listing
         count += 1;
         match text(0).strip_prefix(';').map(str::trim) {
             _ if count > MAX_LINES => {}
-            Some(symbol) => listing.kernels.push(demangle(symbol).unwrap_or(symbol.to_owned())),
+            Some(symbol) => listing.kernels.push(readable(symbol)),
             None => {
                 listing.lines.push(Line {
                     text: text(0),

@@ -12,7 +12,7 @@ use tracebus_plugin_api::anyhow::ensure;
 use tracebus_plugin_api::{Input, NameId, Result, Sink};
 
 use crate::amd::att::{Address, Category, Executed, MAX_CYCLE, Program, Realtime, Slot, Timeline};
-use crate::demangle::demangle;
+use crate::demangle::readable;
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
 
@@ -118,7 +118,7 @@ impl<'a> Decoded<'a> {
         });
         match entry {
             Some(entry) => program.kernel_at(Some(entry).filter(|entry| entry.offset != 0), sink),
-            None => sink.name(&demangle(label).unwrap_or(label.into())),
+            None => sink.name(&readable(label)),
         }
     }
 
