@@ -96,6 +96,16 @@ pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
 }
 
+/// A fraction as a percentage.
+pub fn share(fraction: f64) -> String {
+    format!("{:.1}%", 100.0 * fraction)
+}
+
+/// A table's cell for what may be unknown.
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
 /// A list that stays short enough to read.
 pub fn some_of(items: &[String]) -> String {
     const SHOWN: usize = 10;

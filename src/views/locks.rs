@@ -11,7 +11,7 @@ use tracebus_plugin_api::kinds::{LOCK_CALL, LOCK_DEADLOCK, LOCK_HELD, LOCK_RELEA
 use tracebus_plugin_api::{Batch, Catalog, Frame, NameId, Row, StackId, TrackId, Value};
 
 use super::{Answer, Table, View, ViewOptions};
-use crate::text::{duration, percent, printable, shortened};
+use crate::text::{duration, or_dash, percent, printable, share, shortened};
 
 /// The text has the stacks of this many locks, this many holders of each, and this many frames of each.
 const LOCKS_EXPLAINED: usize = 5;
@@ -211,7 +211,7 @@ impl fmt::Display for Findings<'_> {
         }
         let mut table = Table::new(["waiting", "waits", "p99", "held", "pid", "lock"]);
         for lock in &self.locks {
-            let held = lock.held_share.map_or("-".to_owned(), |share| format!("{:.1}%", 100.0 * share));
+            let held = or_dash(lock.held_share.map(share));
             let pid = lock.pid.map(|pid| pid.to_string()).unwrap_or_default();
             table.row([
                 duration(lock.total_ns),

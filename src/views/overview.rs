@@ -6,13 +6,13 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use indexmap::IndexMap;
 use serde::Serialize;
+use tracebus_analysis::Markers;
 use tracebus_plugin_api::kinds::{CPU_SAMPLE, armnn};
 use tracebus_plugin_api::{Batch, Catalog};
 
 use super::{Answer, Table, View, ViewOptions};
 use crate::tallies::{Tallies, Topic};
 use crate::text::{count, duration, percent, readable};
-use tracebus_analysis::Markers;
 
 /// Each topic's key in JSON, its title, and what it counts.
 const SECTIONS: [(Topic, &str, &str, &str); 6] = [

@@ -17,7 +17,7 @@ const REASONS_SHOWN: usize = 3;
 
 /// An instruction, a source line or a kernel. `T` is a name, or its text.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-struct Place<T> {
+struct Site<T> {
     kernel: T,
     #[serde(skip_serializing_if = "Option::is_none")]
     source: Option<T>,
@@ -29,14 +29,14 @@ struct Place<T> {
     instruction: Option<T>,
 }
 
-impl Place<NameId> {
-    fn resolve(self, catalog: &Catalog) -> Place<&str> {
+impl Site<NameId> {
+    fn resolve(self, catalog: &Catalog) -> Site<&str> {
         let [source, instruction] = [self.source, self.instruction].map(|name| Some(catalog.name(name?)));
-        Place { kernel: catalog.name(self.kernel), source, pc: self.pc, line: self.line, instruction }
+        Site { kernel: catalog.name(self.kernel), source, pc: self.pc, line: self.line, instruction }
     }
 }
 
-impl fmt::Display for Place<&str> {
+impl fmt::Display for Site<&str> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.pc.iter().try_for_each(|pc| write!(f, "{pc:#06x} "))?;
         self.instruction.iter().try_for_each(|text| write!(f, "{text} "))?;
@@ -46,7 +46,7 @@ impl fmt::Display for Place<&str> {
     }
 }
 
-/// What is known of a place.
+/// What is known of a site.
 trait Cost: Default {
     fn add(&mut self, other: &Self);
     fn weight(&self) -> u64;
@@ -109,15 +109,15 @@ impl Cost for Traced {
 
 #[derive(Default)]
 pub struct Stalls {
-    /// By place and reason.
-    sampled: HashMap<(Place<NameId>, Option<NameId>), u64>,
-    traced: HashMap<Place<NameId>, Traced>,
+    /// By site and reason.
+    sampled: HashMap<(Site<NameId>, Option<NameId>), u64>,
+    traced: HashMap<Site<NameId>, Traced>,
 }
 
 #[derive(Serialize)]
 struct Entry<'a, C> {
     #[serde(flatten)]
-    place: Place<&'a str>,
+    site: Site<&'a str>,
     #[serde(flatten)]
     cost: C,
 }
@@ -131,14 +131,14 @@ struct Rankings<'a, C> {
 }
 
 impl<'a, C: Cost> Rankings<'a, C> {
-    fn of(costs: Vec<(Place<&'a str>, C)>, top: usize) -> Option<Self> {
-        let rank = |group: fn(Place<&'a str>) -> Option<Place<&'a str>>| {
+    fn of(costs: Vec<(Site<&'a str>, C)>, top: usize) -> Option<Self> {
+        let rank = |group: fn(Site<&'a str>) -> Option<Site<&'a str>>| {
             let mut sums = HashMap::<_, C>::default();
-            for (place, cost) in &costs {
-                group(*place).into_iter().for_each(|place| sums.entry(place).or_default().add(cost));
+            for (site, cost) in &costs {
+                group(*site).into_iter().for_each(|site| sums.entry(site).or_default().add(cost));
             }
-            let mut entries: Vec<_> = sums.into_iter().map(|(place, cost)| Entry { place, cost }).collect();
-            entries.sort_unstable_by_key(|entry| (Reverse(entry.cost.weight()), entry.place));
+            let mut entries: Vec<_> = sums.into_iter().map(|(site, cost)| Entry { site, cost }).collect();
+            entries.sort_unstable_by_key(|entry| (Reverse(entry.cost.weight()), entry.site));
             entries.truncate(top);
             entries
         };
@@ -146,9 +146,9 @@ impl<'a, C: Cost> Rankings<'a, C> {
         costs.iter().for_each(|(_, cost)| total.add(cost));
         (!costs.is_empty()).then(|| Rankings {
             total,
-            kernels: rank(|place| Some(Place { source: None, pc: None, line: None, instruction: None, ..place })),
-            lines: rank(|place| place.source.map(|_| Place { pc: None, line: None, instruction: None, ..place })),
-            instructions: rank(|place| (place.pc.is_some() || place.instruction.is_some()).then_some(place)),
+            kernels: rank(|site| Some(Site { source: None, pc: None, line: None, instruction: None, ..site })),
+            lines: rank(|site| site.source.map(|_| Site { pc: None, line: None, instruction: None, ..site })),
+            instructions: rank(|site| (site.pc.is_some() || site.instruction.is_some()).then_some(site)),
         })
     }
 
@@ -163,8 +163,8 @@ impl<'a, C: Cost> Rankings<'a, C> {
             [("kernels", &self.kernels), ("source lines", &self.lines), ("instructions", &self.instructions)];
         for (title, entries) in rankings.into_iter().filter(|(_, entries)| !entries.is_empty()) {
             let mut table = Table::new(header);
-            for Entry { place, cost } in entries {
-                table.row(cells(percent(cost.weight(), total), cost, place.to_string()));
+            for Entry { site, cost } in entries {
+                table.row(cells(percent(cost.weight(), total), cost, site.to_string()));
             }
             write!(f, "{}Hottest {title}, of {total} {measure}\n{table}", std::mem::replace(&mut space, "\n"))?;
         }
@@ -191,12 +191,12 @@ impl View for Stalls {
             let [source, instruction, reason] = names.map(|position| row.get(position).name());
             let [pc, line, amounts @ ..] = numbers.map(|position| row.get(position).integer());
             let [count, hits, latency, stall, idle] = amounts.map(|amount| amount.unwrap_or(0) as u64);
-            let place = Place { kernel: row.event().name, source, pc, line, instruction };
+            let site = Site { kernel: row.event().name, source, pc, line, instruction };
             if is_sample {
-                let sum = self.sampled.entry((place, reason)).or_default();
+                let sum = self.sampled.entry((site, reason)).or_default();
                 *sum = sum.saturating_add(count);
             } else if hits > 0 {
-                self.traced.entry(place).or_default().add(&Traced { hits, latency, stall, idle });
+                self.traced.entry(site).or_default().add(&Traced { hits, latency, stall, idle });
             }
         }
     }
@@ -206,11 +206,11 @@ impl View for Stalls {
             !self.sampled.is_empty() || !self.traced.is_empty(),
             "there are no PC samples or traced instructions; record with `--profile pc-sampling`"
         );
-        let sampled = self.sampled.into_iter().map(|((place, reason), samples)| {
+        let sampled = self.sampled.into_iter().map(|((site, reason), samples)| {
             let reasons = reason.map(|reason| (catalog.name(reason), samples)).into_iter().collect();
-            (place.resolve(catalog), Sampled { samples, stall_reason: None, reasons })
+            (site.resolve(catalog), Sampled { samples, stall_reason: None, reasons })
         });
-        let traced = self.traced.into_iter().map(|(place, cost)| (place.resolve(catalog), cost));
+        let traced = self.traced.into_iter().map(|(site, cost)| (site.resolve(catalog), cost));
         Answer::of(&Findings {
             sampled: Rankings::of(sampled.collect(), options.top),
             traced: Rankings::of(traced.collect(), options.top),
@@ -221,19 +221,19 @@ impl View for Stalls {
 impl fmt::Display for Findings<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         if let Some(sampled) = &self.sampled {
-            sampled.write(f, ("PC samples", ["share", "samples", "why", "where"]), |share, cost, place| {
+            sampled.write(f, ("PC samples", ["share", "samples", "why", "where"]), |share, cost, site| {
                 let reasons = cost.commonest().take(REASONS_SHOWN);
                 let reasons = reasons.map(|(reason, count)| format!("{reason} {}", percent(count, cost.samples)));
-                [share, cost.samples.to_string(), reasons.collect::<Vec<_>>().join(", "), place]
+                [share, cost.samples.to_string(), reasons.collect::<Vec<_>>().join(", "), site]
             })?;
         }
         let Some(traced) = &self.traced else { return Ok(()) };
         self.sampled.iter().try_for_each(|_| writeln!(f))?;
         let header = ["share", "hits", "latency", "stall", "idle", "where"];
-        traced.write(f, ("traced cycles", header), |share, cost, place| {
+        traced.write(f, ("traced cycles", header), |share, cost, site| {
             let [hits, latency, stall, idle] =
                 [cost.hits, cost.latency, cost.stall, cost.idle].map(|it| it.to_string());
-            [share, hits, latency, stall, idle, place]
+            [share, hits, latency, stall, idle, site]
         })
     }
 }

@@ -10,7 +10,7 @@ use tracebus_analysis::{Breakdown, Detail, HostSlice, Interval, Lane, Markers, R
 use tracebus_plugin_api::{Batch, Catalog};
 
 use super::{Answer, Place, Table, View, ViewOptions};
-use crate::text::{count, duration, percent, readable};
+use crate::text::{count, duration, or_dash, percent, readable};
 
 /// Each costs a pass over the host's slices.
 const MAX_GAPS: usize = 100;
@@ -196,7 +196,7 @@ impl fmt::Display for Findings {
                 (None, _) => "nothing that was recorded".to_owned(),
             };
             let next = it.next.as_deref().map(|next| format!("; then {}", readable(next))).unwrap_or_default();
-            let step = it.step.map_or_else(|| "-".to_owned(), |step| step.to_string());
+            let step = or_dash(it.step);
             table.row([duration(it.duration_ns), step + &self.place(&it.place), host + &next]);
         }
         if self.gaps.is_empty() { Ok(()) } else { write!(f, "\nLongest GPU gaps\n{table}") }

@@ -11,7 +11,7 @@ use tracebus_plugin_api::kinds::GPU_WAVE;
 use tracebus_plugin_api::{Batch, Catalog, NameId, TrackId};
 
 use super::{Answer, Table, View, ViewOptions};
-use crate::text::{duration, percent};
+use crate::text::{duration, or_dash, percent, share};
 
 const SLOWEST_KEPT: usize = 1000;
 const LONE_WAVES_KEPT: usize = 1 << 16;
@@ -228,10 +228,6 @@ impl Tally {
     }
 }
 
-fn or_dash(number: Option<impl ToString>) -> String {
-    number.map_or("-".to_owned(), |number| number.to_string())
-}
-
 impl fmt::Display for Findings<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut table =
@@ -244,7 +240,7 @@ impl fmt::Display for Findings<'_> {
                 it.units.to_string(),
                 format!("{:.2}x", it.imbalance),
                 percent(it.tail_ns, it.duration_ns),
-                or_dash(it.barrier_share.map(|share| format!("{:.1}%", 100.0 * share))),
+                or_dash(it.barrier_share.map(share)),
                 or_dash(it.dispatch),
                 it.kernel.to_owned(),
             ]);
