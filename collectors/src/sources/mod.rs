@@ -2,8 +2,6 @@
 //! `sqlite` are what they share.
 
 mod amd;
-mod amd_pc_packets;
-mod amd_thread_trace;
 mod chrome;
 mod import;
 mod json;

@@ -12,9 +12,9 @@ use tracebus_plugin_api::anyhow::Context;
 use tracebus_plugin_api::kinds::PcSample;
 use tracebus_plugin_api::{Event, Input, Plugin, Result, Sink, Source, TrackId, register, settings};
 
-use super::import::Import;
 use crate::amd::att::{self, Anchor, Format, Gpu, Listing, Program, Stream, Timeline};
 use crate::amd::pc_samples::{self, UNKNOWN_KERNEL};
+use crate::sources::import::Import;
 use ui_output::Decoded;
 
 settings! {

@@ -1,4 +1,7 @@
-//! What the formats of AMD's tools have in common.
+//! What the formats of AMD's tools have in common, and the readers of what its hardware writes.
+
+mod pc_packets;
+mod thread_trace;
 
 use foldhash::HashMap;
 use tracebus_plugin_api::kinds::{Direction, GPU_API, MARKER};

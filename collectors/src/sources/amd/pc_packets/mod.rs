@@ -15,10 +15,10 @@ use tracebus_plugin_api::anyhow::{Context, bail, ensure};
 use tracebus_plugin_api::kinds::Code;
 use tracebus_plugin_api::{Event, Input, Plugin, Result, Sink, Source, register, settings};
 
-use super::amd::pc_sample_track;
-use super::import::Import;
+use super::pc_sample_track;
 use crate::amd::bits;
 use crate::amd::pc_samples::{UNKNOWN_KERNEL, Writer};
+use crate::sources::import::Import;
 use chip::Chip;
 
 settings! {
