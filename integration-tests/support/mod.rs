@@ -49,13 +49,18 @@ pub fn compile(source: &str, name: &str, flags: &[&str]) -> PathBuf {
     path
 }
 
+/// The same, as a word for a command line.
+pub fn built(source: &str, name: &str, flags: &[&str]) -> String {
+    compile(source, name, flags).to_str().unwrap().to_owned()
+}
+
 pub fn workload(name: &str) -> String {
     let flags: &[&str] = if name == "opencl" { &["-lOpenCL"] } else { &[] };
-    compile(name, name, flags).to_str().unwrap().to_owned()
+    built(name, name, flags)
 }
 
 pub fn armnn_workload() -> String {
-    compile("armnn.cpp", "armnn", &["-larmnn"]).to_str().unwrap().to_owned()
+    built("armnn.cpp", "armnn", &["-larmnn"])
 }
 
 /// Writes a capture of whatever `produce` emits.
@@ -72,10 +77,7 @@ pub fn write_capture(path: &Path, produce: impl FnOnce(&mut Sink)) {
 
 /// `workloads/plugin.c`, for `TRACEBUS_IN_RECORDER` or `TRACEBUS_IN_PROGRAM`.
 pub fn c_plugin(place: &str) -> String {
-    compile("plugin", &format!("{place}.so"), &["-shared", "-fPIC", &format!("-DPLACE={place}")])
-        .to_str()
-        .unwrap()
-        .to_owned()
+    built("plugin", &format!("{place}.so"), &["-shared", "-fPIC", &format!("-DPLACE={place}")])
 }
 
 /// A cargo that is not confused by the one that runs the tests.
@@ -107,7 +109,7 @@ pub fn python_packages() -> String {
 /// A workload that is built on NVIDIA's own NVTX header.
 pub fn workload_with_nvtx(name: &str, flags: &[&str]) -> String {
     let headers = format!("-I{}/nvidia/cu13/include", python_packages());
-    compile(name, name, &[&[&headers, "-ldl"], flags].concat()).to_str().unwrap().to_owned()
+    built(name, name, &[&[&headers, "-ldl"], flags].concat())
 }
 
 pub fn nvtx_workload() -> String {

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use serde_json::json;
 
 use crate::harness::{Run, Scratch};
-use crate::kernel_views::report;
 
 const HOST_TRAP: u64 = 1;
 const STOCHASTIC: u64 = 2;
@@ -180,7 +179,7 @@ fn samples_in_csv_take_their_kernel_from_the_kernel_trace() {
         ])
     );
     let line = json!({"kernel": "gemm", "source": "k.cpp:77", "samples": 3, "stall_reason": "waitcnt", "reasons": {"issued": 1, "waitcnt": 2}});
-    assert_eq!(report(&scratch, "in --view stalls").1["sampled"]["lines"][0], line);
+    assert_eq!(scratch.report("in --view stalls").1["sampled"]["lines"][0], line);
 }
 
 #[test]

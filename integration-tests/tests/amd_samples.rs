@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value as Json, json};
 
-use crate::harness::{Run, Scratch, read_csv, samples};
-use crate::kernel_views::report;
+use crate::harness::{Run, Scratch, read_csv, read_json, samples};
 
 const CATEGORIES: [&str; 12] =
     ["NONE", "SMEM", "SALU", "VMEM", "FLAT", "LDS", "VALU", "JUMP", "NEXT", "IMMED", "CONTEXT", "MESSAGE"];
@@ -20,10 +19,6 @@ pub fn entries(folder: &Path, part: &str) -> Vec<PathBuf> {
     paths.sort();
     assert!(!paths.is_empty(), "no {part} in {}", folder.display());
     paths
-}
-
-fn load(path: &Path) -> Json {
-    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
 
 pub fn number(row: &Row, column: &str) -> i64 {
@@ -56,7 +51,7 @@ fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
 
 /// Checks waves, categories and lines. Returns how many instructions there are, and how many differ in timing.
 fn compare(run: &Run, decoded: &Path) -> (usize, usize) {
-    for (engine, rows) in load(&decoded.join("occupancy.json")).as_object().unwrap() {
+    for (engine, rows) in read_json(&decoded.join("occupancy.json")).as_object().unwrap() {
         let Ok(engine) = engine.parse() else { continue };
         let expected = rows.as_array().unwrap().iter().map(|row| numbers(row)[..5].to_vec());
         assert!(wave_events(run, engine) == sorted(expected), "the waves of engine {engine} differ");
@@ -66,13 +61,13 @@ fn compare(run: &Run, decoded: &Path) -> (usize, usize) {
     let mut ours = HashMap::<_, Vec<Row>>::new();
     run.csv("gpu.instruction").into_iter().for_each(|row| ours.entry(row["Track_Id"].clone()).or_default().push(row));
     let mut theirs = HashMap::<_, BTreeMap<i64, Json>>::new();
-    for file in entries(decoded, "_wv").iter().map(|path| load(path)) {
+    for file in entries(decoded, "_wv").iter().map(|path| read_json(path)) {
         let (engine, wave) = (file["name"].as_str().unwrap()[2..].parse().unwrap(), &file["wave"]);
         let [unit, simd, slot, begin] = ["cu", "simd", "slot", "begin"].map(|key| wave[key].as_i64().unwrap());
         theirs.entry(&tracks[&[engine, unit, simd, slot]]).or_default().insert(begin, wave["instructions"].clone());
     }
     assert_eq!(ours.len(), theirs.len());
-    let (listing, mut all, mut differing) = (load(&decoded.join("code.json")), 0, 0);
+    let (listing, mut all, mut differing) = (read_json(&decoded.join("code.json")), 0, 0);
     for (track, waves) in theirs {
         let expected: Vec<_> = waves.values().flat_map(|rows| rows.as_array().unwrap()).map(numbers).collect();
         assert_eq!(ours[track].len(), expected.len());
@@ -133,9 +128,9 @@ fn decoded_folders_among_the_samples_are_read_exactly() {
     // Engine 1's realtime records are 195,120 cycles and 88,160 ns apart, from cycle 6176 on.
     let first = run.perfetto("ts, dur, name", "slice WHERE extract_arg(arg_set_id, 'debug.cycle') = 173032");
     assert_eq!(first, json!([[2_011_887_767_460_010_i64 + 75_389, 2285, "pa_mqa_logits_fp4_kernel_0"]]));
-    let (_, stalls) = report(&scratch, "out --view stalls");
+    let (_, stalls) = scratch.report("out --view stalls");
     let hottest = &stalls["traced"]["instructions"][0];
-    let listing = load(&root.join("flydsl-pa-mqa/ui_output_agent_32435_dispatch_197/code.json"));
+    let listing = read_json(&root.join("flydsl-pa-mqa/ui_output_agent_32435_dispatch_197/code.json"));
     let slowest = listing["code"].as_array().unwrap().iter().max_by_key(|row| row[7].as_u64()).unwrap();
     assert_eq!(
         ["instruction", "hits", "latency", "stall", "idle"].map(|key| &hottest[key]),
@@ -148,7 +143,7 @@ fn decoded_folders_among_the_samples_are_read_exactly() {
 fn rdna_samples_have_the_waves_and_instructions_that_tinygrad_finds() {
     let (scratch, root) = (Scratch::new(), samples().join("amd-thread-trace/tinygrad"));
     for trace in entries(&root, "gfx1").iter().flat_map(|chip| entries(chip, ".att")) {
-        let (run, expected) = (convert(&scratch, &trace), load(&trace.with_extension("expected.json")));
+        let (run, expected) = (convert(&scratch, &trace), read_json(&trace.with_extension("expected.json")));
         let events = expected["wave_events"].as_array().unwrap().iter().map(numbers);
         assert_eq!(wave_events(&run, 0), sorted(events.map(|it| vec![it[0], it[2], it[3], it[4], it[1]])));
         let count = |packet: &str| expected["packet_counts"][packet].as_u64().unwrap_or(0) as usize;

@@ -4,7 +4,6 @@ use serde_json::{Value as Json, json};
 
 use crate::amd_streams::{Gfx9, LISTING};
 use crate::harness::{Run, Scratch};
-use crate::kernel_views::report;
 
 const TRACE: &str = "in/77_4242_shader_engine_2_9.att";
 
@@ -61,9 +60,9 @@ fn a_wave_is_followed_through_loops_barriers_and_computed_jumps() {
         ["v_add_u32_e32 v0, 1, v0", "scan.hip:5", "0x100c", "9", "2", "32", "16", "16"]
     );
 
-    let (_, stalls) = report(&scratch, &format!("{TRACE} --view stalls"));
+    let (_, stalls) = scratch.report(&format!("{TRACE} --view stalls"));
     assert_eq!(stalls["traced"]["lines"][0]["source"], "scan.hip:7");
-    let (_, waves) = report(&scratch, "out --view waves");
+    let (_, waves) = scratch.report("out --view waves");
     assert_eq!([&waves["launches"][0]["barrier_ns"], &waves["waves"]], [68, 2]);
 }
 
@@ -76,7 +75,7 @@ fn the_listing_is_optional_or_named_and_so_is_the_detail() {
         json!([["SMEM IMMED VALU JUMP VALU NEXT MESSAGE IMMED SALU MESSAGE", 0]])
     );
     assert_eq!(run.csv("gpu.wave")[0]["Name"], "kernel at 0x1000 of code object 3");
-    assert_eq!(report(&scratch, "out --view stalls").1["traced"]["instructions"][0]["instruction"], "IMMED");
+    assert_eq!(scratch.report("out --view stalls").1["traced"]["instructions"][0]["instruction"], "IMMED");
 
     scratch.write("elsewhere.json", LISTING);
     let named = "--set sources.amd-thread-trace.listing=elsewhere.json";

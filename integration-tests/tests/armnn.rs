@@ -20,10 +20,6 @@ fn record(scratch: &Scratch, options: &str, arguments: &str) -> Run {
     scratch.record(&format!("--profile armnn {options}"), &command)
 }
 
-pub fn report(scratch: &Scratch, input: &str, view: &str) -> Json {
-    serde_json::from_str(&scratch.run(&format!("report --json --view {view}"), &[input]).expect(0).stdout).unwrap()
-}
-
 #[test]
 #[ignore = "needs Arm NN"]
 fn three_recordings_at_once_give_one_model_whoever_turns_profiling_on() {
@@ -82,7 +78,7 @@ fn inferences_lie_between_clock_readings_on_their_threads_with_their_layers_insi
     assert_eq!(run.csv("armnn.workload").len(), 80);
 
     assert!(scratch.run("report out", &[]).expect(0).stdout.contains("layers\n"));
-    let layers = report(&scratch, "out", "layers");
+    let layers = scratch.view("layers");
     for network in layers["networks"].as_array().unwrap() {
         let guid = &network["guid"];
         let ranking = format!(

@@ -8,7 +8,7 @@ use serde_json::{Value as Json, json};
 use tracebus_plugin_api::testing::TestSink;
 use tracebus_plugin_api::{Configured, Input, Part, Plugin, Result};
 
-use crate::armnn::{MODEL, report};
+use crate::armnn::MODEL;
 use crate::harness::{Scratch, samples};
 use crate::support::{armnn_workload, output_of};
 
@@ -221,7 +221,7 @@ fn samples_give_the_model_counts_and_events_of_arm_nns_own_decoder() {
     for stem in stems {
         let (capture, expected) =
             (format!("{stem}.bin"), std::fs::read_to_string(format!("{stem}.expected.txt")).unwrap());
-        let stream = &report(&scratch, &capture, "model")["streams"][0];
+        let stream = &scratch.json("report --view model", &[&capture])["streams"][0];
         let entries = |object: &Json, prefix: &str| -> String {
             let numbers = object.as_object().unwrap().iter().filter(|(_, value)| value.is_number());
             numbers.map(|(key, value)| format!("{prefix}{key} {value}\n")).collect()

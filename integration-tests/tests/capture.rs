@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::harness::{ALL_FORMATS, Scratch};
+use crate::harness::{ALL_FORMATS, Scratch, read_json};
 use crate::support::workload;
 
 fn recorded(scratch: &Scratch) -> Vec<u8> {
@@ -50,8 +50,7 @@ fn a_cut_or_damaged_capture_keeps_what_came_before_and_says_so() {
 fn a_capture_of_format_version_1_opens_whole() {
     let (scratch, stored) = (Scratch::new(), crate::support::repository().join("integration-tests/fixtures/capture-1"));
     let run = scratch.convert("out", "", &[&stored.with_extension("tbus")]).complete();
-    let expected: serde_json::Value =
-        serde_json::from_slice(&std::fs::read(stored.with_extension("json")).unwrap()).unwrap();
+    let expected = read_json(&stored.with_extension("json"));
     assert_eq!(run.summary()["kinds"], expected["kinds"]);
     for (query, rows) in expected["queries"].as_object().unwrap() {
         assert_eq!(run.sqlite(query), *rows, "{query}");

@@ -3,8 +3,8 @@
 use serde_json::{Value as Json, json};
 use tracebus_plugin_api::{Event, Kind, Shape, Type, Value};
 
-use crate::harness::Scratch;
-use crate::reports::{columns, trace};
+use crate::harness::{Scratch, columns};
+use crate::reports::trace;
 use crate::support::job::{Fault, Job};
 use crate::support::workload_with_nvtx;
 

@@ -64,7 +64,14 @@ impl Scratch {
     /// What `report` says of the folder `out`, as JSON.
     #[track_caller]
     pub fn view(&self, options: &str) -> Json {
-        serde_json::from_str(&self.run(&format!("report out --json --view {options}"), &[]).expect(0).stdout).unwrap()
+        self.json(&format!("report out --view {options}"), &[])
+    }
+
+    /// What `report` prints, as text and as JSON.
+    #[track_caller]
+    pub fn report(&self, arguments: &str) -> (String, Json) {
+        let words = format!("report {arguments}");
+        (self.run(&words, &[]).expect(0).stdout, self.json(&words, &[]))
     }
 
     /// Converts the inputs to all formats in `folder`.
@@ -121,7 +128,7 @@ impl Run {
     }
 
     pub fn summary(&self) -> Json {
-        serde_json::from_slice(&std::fs::read(self.folder.join("summary.json")).unwrap()).unwrap()
+        read_json(&self.folder.join("summary.json"))
     }
 
     /// The rows of `SELECT columns FROM rest` in trace_processor, as arrays.
@@ -173,6 +180,16 @@ impl Run {
     pub fn csv(&self, stem: &str) -> Vec<HashMap<String, String>> {
         read_csv(&self.folder.join(format!("csv/{stem}.csv")))
     }
+}
+
+pub fn read_json(path: &Path) -> Json {
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
+
+/// The named members of each object in a list.
+pub fn columns(list: &Json, names: &str) -> Json {
+    let row = |object: &Json| names.split(' ').map(|name| object[name].clone()).collect::<Json>();
+    list.as_array().unwrap().iter().map(row).collect()
 }
 
 pub fn read_csv(path: &Path) -> Vec<HashMap<String, String>> {

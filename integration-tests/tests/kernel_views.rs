@@ -6,12 +6,6 @@ use tracebus_plugin_api::{Event, Role, Track};
 
 use crate::harness::Scratch;
 
-/// The text and the JSON of a view.
-pub fn report(scratch: &Scratch, arguments: &str) -> (String, Json) {
-    let [text, json] = ["", "--json"].map(|form| scratch.run(&format!("report {arguments} {form}"), &[]).expect(0));
-    (text.stdout, serde_json::from_str(&json.stdout).unwrap())
-}
-
 #[test]
 fn stalls_ranks_kernels_lines_and_instructions_with_their_reasons() {
     let scratch = Scratch::new();
@@ -37,7 +31,7 @@ fn stalls_ranks_kernels_lines_and_instructions_with_their_reasons() {
             sink.emit(kind, Event::untimed(track, kernel), &total.values());
         }
     });
-    let (text, json) = report(&scratch, "out --view stalls");
+    let (text, json) = scratch.report("out --view stalls");
     let column = |ranking: &str, key: &str| -> Json {
         json["sampled"][ranking].as_array().unwrap().iter().map(|entry| entry[key].clone()).collect()
     };
@@ -68,7 +62,7 @@ fn waves_finds_the_slow_block_with_its_imbalance_and_tail() {
             sink.emit(kind, event, &wave.values());
         }
     });
-    let (text, json) = report(&scratch, "out --view waves");
+    let (text, json) = scratch.report("out --view waves");
     let launch = json!({
         "kernel": "reduce", "dispatch": 3, "start_ns": 0, "duration_ns": 1000, "waves": 16, "blocks": 8, "units": 4,
         "imbalance": 2.5, "tail_ns": 800, "wave_ns": 3200, "barrier_ns": 320, "barrier_share": 0.1,
@@ -93,7 +87,7 @@ fn waves_with_no_block_give_the_same_answers_however_many_they_are() {
             sink.emit(kind, event, &Wave { unit, ..Wave::default() }.values());
         }
     });
-    let (_, json) = report(&scratch, "out --view waves");
+    let (_, json) = scratch.report("out --view waves");
     let launch = &json["launches"][0];
     assert_eq!([&launch["waves"], &launch["tail_ns"], &launch["median_block_ns"]], [140_000, 75, 100]);
     assert_eq!((&launch["imbalance"], &json["slowest_blocks"][0]["start_ns"]), (&json!(1.6), &json!(500)));

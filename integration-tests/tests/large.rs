@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::json;
 use tracebus_plugin_api::{Event, Kind, Shape, Type, Value};
 
-use crate::harness::Scratch;
+use crate::harness::{Scratch, read_json};
 use crate::support::{peak_megabytes, workload};
 
 const MOST_MEGABYTES: f64 = 256.0;
@@ -13,7 +13,7 @@ const MOST_MEGABYTES: f64 = 256.0;
 fn record_in_flat_memory(scratch: &Scratch, options: &str, program: &[&str]) -> serde_json::Value {
     let peak = peak_megabytes(scratch.command(&format!("record -o out {options} --")).args(program));
     assert!(peak < MOST_MEGABYTES, "{peak} MB");
-    serde_json::from_slice(&std::fs::read(scratch.path("out/summary.json")).unwrap()).unwrap()
+    read_json(&scratch.path("out/summary.json"))
 }
 
 #[test]

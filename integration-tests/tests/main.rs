@@ -3,14 +3,14 @@
 //! Ignored tests need what `scripts/test.sh` installs; those with `samples` in their path also need the
 //! folder that `TRACEBUS_SAMPLES` names.
 
-mod amd_pc_sampling;
-mod amd_samples;
-mod amd_streams;
-mod amd_thread_trace;
 mod harness;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod amd_pc_sampling;
+mod amd_samples;
+mod amd_streams;
+mod amd_thread_trace;
 mod armnn;
 mod armnn_files;
 mod call_trees;

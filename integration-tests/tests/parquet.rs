@@ -6,8 +6,7 @@ use std::process::Command;
 use serde_json::{Value as Json, json};
 use tracebus_plugin_api::{Event, Kind, Shape, Type, Value};
 
-use crate::harness::{Scratch, samples};
-use crate::reports::columns;
+use crate::harness::{Scratch, columns, samples};
 use crate::support::job::{Fault, Job};
 use crate::support::{output_of, python, python_packages, repository};
 

@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::{Value as Json, json};
 use tracebus_plugin_api::{Event, Kind, Role, Shape, Track, Type, Value};
 
-use crate::harness::{Scratch, samples};
+use crate::harness::{Scratch, columns, samples};
 use crate::support::{TRACEBUS, output_of, python, repository, workload, write_capture};
 
 /// Slices as category, name, start and duration in microseconds, and correlation id.
@@ -17,12 +17,6 @@ pub fn trace(slices: &[(&str, &str, i64, i64, i64)]) -> Json {
         json!({"ph": "X", "cat": category, "name": name, "pid": pid, "tid": tid, "ts": ts, "dur": dur, "args": args})
     };
     json!({"traceEvents": slices.iter().map(event).collect::<Vec<_>>()})
-}
-
-/// The named members of each object in a list.
-pub fn columns(list: &Json, names: &str) -> Json {
-    let row = |object: &Json| names.split(' ').map(|name| object[name].clone()).collect::<Json>();
-    list.as_array().unwrap().iter().map(row).collect()
 }
 
 const GEMM: &str = "void at::native::(anonymous namespace)::gemm<c10::Half, (int)4>(float*, int)";
@@ -181,9 +175,7 @@ fn times_at_the_ends_of_64_bits_break_no_answer() {
 #[ignore = "needs TRACEBUS_SAMPLES"]
 fn samples_have_their_kernel_totals_and_the_steps_that_an_independent_script_finds() {
     let (scratch, mut steps) = (Scratch::new(), 0);
-    let expected: serde_json::Map<_, _> =
-        serde_json::from_slice(&std::fs::read(samples().join("expected.json")).unwrap()).unwrap();
-    for (file, facts) in expected {
+    for (file, facts) in crate::samples::expected() {
         let path = samples().join(&file);
         let kernels = &scratch.json("report", &[path.to_str().unwrap()])["kernels"];
         assert_eq!(

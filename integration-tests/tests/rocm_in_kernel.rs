@@ -6,7 +6,6 @@ use serde_json::json;
 use crate::amd_samples::entries;
 use crate::amd_streams::Gfx9;
 use crate::harness::{ALL_FORMATS, Run, Scratch, samples};
-use crate::kernel_views::report;
 use crate::rocm::stand_in;
 
 const FIRST: &str = "hipKernelLaunch(int*)";
@@ -102,7 +101,7 @@ fn stochastic_samples_are_preferred_and_carry_their_reasons() {
     assert_eq!(run.perfetto("count(*)", inside), json!([[18]]));
     let hottest =
         json!({"kernel": FIRST, "pc": 0x1000, "samples": 6, "stall_reason": "waitcnt", "reasons": {"waitcnt": 6}});
-    assert_eq!(report(&scratch, "out --view stalls").1["sampled"]["instructions"][0], hottest);
+    assert_eq!(scratch.report("out --view stalls").1["sampled"]["instructions"][0], hottest);
     record(&scratch, "pc-sampling", "", "INVALID=1").expect(0).says(&["invalid", "6 dropped"]);
 }
 

@@ -10,7 +10,7 @@ fn convert(scratch: &Scratch, folder: &str, file: &str) -> Run {
     scratch.convert(folder, "", &[&samples().join(file)]).expect(0)
 }
 
-fn expected() -> serde_json::Map<String, Json> {
+pub fn expected() -> serde_json::Map<String, Json> {
     serde_json::from_slice(&std::fs::read(samples().join("expected.json")).unwrap()).unwrap()
 }
 

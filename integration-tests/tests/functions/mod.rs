@@ -13,7 +13,7 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::harness::{Run, Scratch};
-use crate::support::{compile, output_of};
+use crate::support::{built, output_of};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mode {
@@ -44,10 +44,6 @@ impl Mode {
         scratch.run(&format!("instrument {option} --output {name}"), &command[..1]).expect(0);
         scratch.record(options, &[&[name.as_str()], &command[1..]].concat())
     }
-}
-
-fn built(source: &str, name: &str, flags: &[&str]) -> String {
-    compile(source, name, flags).to_str().unwrap().to_owned()
 }
 
 fn control_flow() -> String {
