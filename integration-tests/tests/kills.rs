@@ -62,7 +62,7 @@ fn kill_once(seed: u64) -> u64 {
     command.args([&workload("numbered"), "progress", "400"]).stdout(Stdio::null()).stderr(Stdio::null());
     let mut recorder = command.spawn().unwrap();
     // A quarter of the moments fall into the start.
-    std::thread::sleep(Duration::from_micros(random.u64(..if seed % 4 == 0 { 40_000 } else { 900_000 })));
+    std::thread::sleep(Duration::from_micros(random.u64(..if seed.is_multiple_of(4) { 40_000 } else { 900_000 })));
     // What is on disk by now must survive.
     let flushed = std::fs::read(scratch.path("out/capture.tbus.partial")).unwrap_or_default();
     if kills_recorder {
