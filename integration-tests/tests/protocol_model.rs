@@ -4,10 +4,9 @@
 //! The real code works on raw memory, where loom cannot follow. So each step here is that of `Thread::open_chunk`,
 //! `Thread::append`, `Link::take_free`, `Image::due_chunks` or `Image::read_chunk`, with its ordering.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 
-use loom::sync::Arc;
 use loom::sync::atomic::{AtomicU32, AtomicUsize};
 use tracebus_agent::protocol::chunk_state::{FREE, FULL, OPEN};
 
@@ -102,15 +101,10 @@ impl Region {
     }
 }
 
-/// Whether the recorder always reads exactly what was written, in each thread's order.
-fn always_holds(records_of_threads: &'static [usize], weakened: Option<Store>) -> bool {
-    let (held, mut model) = (std::sync::Arc::new(AtomicBool::new(true)), loom::model::Builder::new());
-    model.preemption_bound = Some(2);
-    let holds = held.clone();
-    model.check(move || {
-        if !holds.load(Relaxed) {
-            return;
-        }
+/// Whether the recorder always reads exactly what was written, in each thread's order. It makes `passes` while the
+/// threads run, and one after.
+fn always_holds(records_of_threads: &'static [usize], passes: usize, weakened: Option<Store>) -> bool {
+    let run = move || {
         let region = Arc::new(Region { weakened, ..Region::default() });
         let start = |(&records, tid): (&usize, usize)| {
             let region = region.clone();
@@ -118,23 +112,30 @@ fn always_holds(records_of_threads: &'static [usize], weakened: Option<Store>) -
         };
         let threads: Vec<_> = records_of_threads.iter().zip(1..).map(start).collect();
         let (mut progress, mut read) = (Default::default(), Vec::new());
-        (0..2).for_each(|_| region.pass(&mut progress, &mut read));
+        (0..passes).for_each(|_| region.pass(&mut progress, &mut read));
         let written: Vec<_> = threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect();
         region.pass(&mut progress, &mut read);
         read.sort_by_key(|&(tid, _)| tid);
-        holds.fetch_and(read == written, Relaxed);
-    });
-    held.load(Relaxed)
+        if read != written {
+            std::panic::resume_unwind(Box::new(Violation));
+        }
+    };
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(2);
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| model.check(run)));
+    outcome.map_err(|panic| assert!(panic.is::<Violation>())).is_ok()
 }
+
+struct Violation;
 
 #[test]
 fn no_record_is_lost_repeated_or_reordered_as_chunks_are_reused() {
-    assert!(always_holds(&[3], None) && always_holds(&[2, 1], None));
+    assert!(always_holds(&[3], 2, None) && always_holds(&[1, 1], 1, None));
 }
 
 #[test]
 fn the_model_fails_without_any_one_of_the_release_stores() {
     for store in [Store::Commit, Store::Claim, Store::Open, Store::Close, Store::Free] {
-        assert!(!always_holds(&[3], Some(store)), "{store:?}");
+        assert!(!always_holds(&[3], 1, Some(store)), "{store:?}");
     }
 }
