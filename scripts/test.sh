@@ -1,20 +1,36 @@
 #!/bin/sh
-# Installs what the tests need, then runs every check that needs no GPU.
+# Installs what the tests need, then runs every check that needs no GPU. With `large`, it runs only the tests that
+# take minutes or tens of gigabytes of disk.
 set -eu
 cd "$(dirname "$0")/.."
 tools=$(scripts/setup.sh)
 PATH=$PATH:$tools
 
+[ "${1:-}" != large ] || exec cargo test --locked --release --test integration -- --ignored --test-threads 1 large::
+
 cargo fmt --all --check
-cargo clippy --locked --workspace --all-targets -- -D warnings
+cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 "$tools/ruff" check .
 "$tools/ruff" format --check .
 "$tools/mypy"
 
 cargo test --locked --workspace
 if [ -n "${TRACEBUS_SAMPLES:-}" ]; then
-    cargo test --locked --workspace --tests -- --ignored
+    cargo test --locked --workspace --tests -- --ignored --skip large::
 else
     echo "TRACEBUS_SAMPLES is not set, so the tests on other tools' files stay ignored." >&2
-    cargo test --locked --workspace --tests -- --ignored --skip samples
+    cargo test --locked --workspace --tests -- --ignored --skip large:: --skip samples
+fi
+
+# Root passes where an ordinary user may not. That user gets leave to read root's files, and nothing else.
+if [ "$(id -u)" = 0 ]; then
+    tests=$(cargo test --locked --workspace --no-run 2>&1 | sed -n 's/.*integration-tests.tests.main.rs (\(.*\))/\1/p')
+    TRACE_PROCESSOR=$(scripts/trace-processor.sh) XDG_CACHE_HOME=$(mktemp -d)
+    export TRACE_PROCESSOR XDG_CACHE_HOME
+    trap 'rm -rf "$XDG_CACHE_HOME"' EXIT
+    install -d -o nobody "$XDG_CACHE_HOME" "$(dirname "$tests")/../../tmp/workloads-$(id -u nobody)"
+    setpriv --reuid nobody --regid nogroup --clear-groups --inh-caps +dac_read_search --ambient-caps +dac_read_search \
+        "$tests" --include-ignored --skip samples --skip functions:: --skip ranks::the_slowed \
+        capture:: clusters:: command_line:: cuda:: exporters:: limits:: lock_holders:: locks:: perfetto:: processes:: \
+        ranks:: selection:: sources:: survival:: chrome_json:: windows::
 fi

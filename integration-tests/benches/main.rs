@@ -9,6 +9,7 @@ mod measure;
 mod recording;
 mod reports;
 mod sampling;
+mod scale;
 #[path = "../support/mod.rs"]
 mod support;
 mod thread_trace;
@@ -35,6 +36,7 @@ const GROUPS: &[(&str, Group)] = &[
     ("counters", counters::cost),
     ("att", thread_trace::speed),
     ("att-memory", thread_trace::memory),
+    ("scale", scale::run),
     ("memory", recording::memory),
 ];
 

@@ -30,7 +30,7 @@ pub fn output_of(command: &mut Command) -> String {
 /// Compiles `workloads/<source>` into a file called `name`, once in each run. A source with no ending is C.
 pub fn compile(source: &str, name: &str, flags: &[&str]) -> PathBuf {
     static BUILT: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("workloads");
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("workloads-{}", nix::unistd::geteuid()));
     let (path, mut built) = (folder.join(name), BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner()));
     if !built.contains(&path) {
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();

@@ -24,11 +24,12 @@ impl Codec {
     pub fn encode(&mut self, batch: &Batch, out: &mut Vec<u8>) {
         out.extend(batch.kind.0.to_le_bytes());
         out.extend((batch.len() as u32).to_le_bytes());
+        let changed = changed_bits(batch);
         for index in 0..batch.stride {
             let first = batch.words.get(index).copied().unwrap_or(0);
             let words = batch.words.chunks_exact(batch.stride).map(|row| row[index]);
             out.extend(first.to_le_bytes());
-            if words.clone().all(|word| word == first) {
+            if changed.iter().skip(index).step_by(batch.stride).all(|&bits| bits == 0) {
                 out.push(0);
                 continue;
             }
@@ -81,6 +82,17 @@ impl Codec {
         batch.text = std::str::from_utf8(payload)?.to_owned();
         Ok(batch)
     }
+}
+
+/// For a block of rows, the bits in which each word differs anywhere from that of the row before. Most columns are
+/// constant, and one pass in the order of memory finds them sooner than a pass for each.
+fn changed_bits(batch: &Batch) -> Vec<u64> {
+    let mut changed = vec![0; 16 * batch.stride];
+    let later = batch.words.get(batch.stride..).unwrap_or_default();
+    for (rows, before) in later.chunks(changed.len()).zip(batch.words.chunks(changed.len())) {
+        changed.iter_mut().zip(rows.iter().zip(before)).for_each(|(bits, (word, before))| *bits |= word ^ before);
+    }
+    changed
 }
 
 fn zigzag(change: u64) -> u64 {

@@ -26,8 +26,9 @@ fn create(folder: &Path, stem: &str, shape: Shape, fields: &IndexSet<String>) ->
 }
 
 impl KindFile {
-    pub fn create(folder: &Path, stem: String, kind: &Kind) -> Result<Self> {
-        let fields: IndexSet<_> = kind.fields.iter().map(|field| field.name.clone()).collect();
+    pub fn create(folder: &Path, stem: String, kind: &Kind, catalog: &Catalog) -> Result<Self> {
+        let namesakes = catalog.kinds().filter(|(_, other)| (&other.name, other.shape) == (&kind.name, kind.shape));
+        let fields: IndexSet<_> = namesakes.flat_map(|(_, it)| &it.fields).map(|field| field.name.clone()).collect();
         let table = create(folder, &stem, kind.shape, &fields)?;
         Ok(KindFile { table, folder: folder.into(), stem, shape: kind.shape, fields_in_header: fields.len(), fields })
     }

@@ -51,9 +51,11 @@ impl Exporter for Csv {
         let kind = catalog.kind(batch.kind);
         let file = match self.tables.entry((kind.name.clone(), kind.shape)) {
             Entry::Occupied(file) => file.into_mut(),
-            Entry::Vacant(place) => {
-                place.insert(KindFile::create(&self.folder, self.names.claim(&stem_of(catalog, kind), "._-"), kind)?)
-            }
+            Entry::Vacant(place) => place.insert(KindFile::create(
+                &self.folder,
+                self.names.claim(&stem_of(catalog, kind, catalog), "._-"),
+                kind,
+            )?),
         };
         file.write(catalog, batch)
     }

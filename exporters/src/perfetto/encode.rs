@@ -122,13 +122,6 @@ impl Encoder {
                 sorter.push(event.track, event.start_ns, extent, |out| work.encode(row, uses, out));
                 continue;
             }
-            if let Value::Stack(stack) = row.get(sampled)
-                && descriptors::is_thread(catalog, event.track)
-            {
-                uses.sampled.insert(stack);
-                sorter.push(event.track, event.start_ns, Extent::POINT, |out| samples::encode(stack, out));
-                continue;
-            }
             let branches = &mut self.branches;
             let mut body =
                 Body { uses, branches, kind: batch.kind, field_iids: &field_iids, correlation, native_gpu, event, row };
@@ -137,6 +130,13 @@ impl Encoder {
                     body.heading(event::BEGIN, out);
                     body.fields(out);
                 }),
+                Shape::Sample
+                    if let (Value::Stack(stack), true) =
+                        (row.get(sampled), descriptors::is_thread(catalog, event.track)) =>
+                {
+                    body.uses.sampled.insert(stack);
+                    sorter.push(event.track, event.start_ns, Extent::POINT, |out| samples::encode(stack, out));
+                }
                 Shape::Instant | Shape::Sample => sorter.push(event.track, event.start_ns, Extent::POINT, |out| {
                     body.heading(event::INSTANT, out);
                     body.fields(out);

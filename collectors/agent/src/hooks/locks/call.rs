@@ -69,8 +69,10 @@ impl Call {
             let events = 1 + u64::from(flags & RELEASED != 0);
             self.thread.write(head, &[self.lock as u64, self.start_ticks, self.clock.ticks()], events);
         } else {
-            // Or the hold could seem to begin before the last one ended.
-            crate::clock::settle();
+            // Or the hold could seem to begin before that of another thread ended.
+            if origins::changed_hands(self.lock, (std::ptr::from_ref(self.thread) as usize >> 6) as u32) {
+                crate::clock::settle();
+            }
             let body = [self.lock as u64, self.start_ticks, self.clock.ticks(), origins::number_of(self.lock).into()];
             self.thread.write(head, &body, 1);
         }

@@ -14,6 +14,8 @@ struct Bucket {
     origins: [AtomicUsize; WAYS],
     /// 0 until one is asked for.
     numbers: [AtomicU32; WAYS],
+    /// The thread that last began a traced hold of one of these locks.
+    last_holder: AtomicU32,
 }
 
 static BUCKETS: [Bucket; 1 << BUCKET_BITS] = [const {
@@ -21,6 +23,7 @@ static BUCKETS: [Bucket; 1 << BUCKET_BITS] = [const {
         locks: [const { AtomicUsize::new(0) }; WAYS],
         origins: [const { AtomicUsize::new(0) }; WAYS],
         numbers: [const { AtomicU32::new(0) }; WAYS],
+        last_holder: AtomicU32::new(0),
     }
 }; 1 << BUCKET_BITS];
 
@@ -61,6 +64,17 @@ pub fn remove(lock: usize) {
         bucket.reset(way, 0);
         bucket.locks[way].store(0, Relaxed);
     }
+}
+
+/// Notes who holds a lock now, and says whether another thread may have held it last.
+#[inline(always)]
+pub fn changed_hands(lock: usize, holder: u32) -> bool {
+    let last_holder = &Bucket::of(lock).last_holder;
+    let changed = last_holder.load(Relaxed) != holder;
+    if changed {
+        last_holder.store(holder, Relaxed);
+    }
+    changed
 }
 
 #[inline(always)]
