@@ -53,8 +53,9 @@ impl Exporter for Csv {
             Entry::Occupied(file) => file.into_mut(),
             Entry::Vacant(place) => place.insert(KindFile::create(
                 &self.folder,
-                self.names.claim(&stem_of(catalog, kind, catalog), "._-"),
+                self.names.claim(&stem_of(catalog, kind), "._-"),
                 kind,
+                catalog,
             )?),
         };
         file.write(catalog, batch)
