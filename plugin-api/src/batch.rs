@@ -188,7 +188,7 @@ impl<'a> Row<'a> {
     }
 
     /// The field at this position of the kind.
-    #[inline]
+    #[inline(always)]
     pub fn value(&self, position: usize) -> Value<'a> {
         if self.words[Batch::FLAGS] & (1 << position) != 0 {
             return Value::Absent;
@@ -197,7 +197,7 @@ impl<'a> Row<'a> {
     }
 
     /// The field that [`Kind::position`] found, if it found one.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, position: Option<usize>) -> Value<'a> {
         position.map_or(Value::Absent, |position| self.value(position))
     }

@@ -40,7 +40,7 @@ impl<'a> Value<'a> {
     }
 
     /// Reads a field from its word. A text field's word is its offset in `text`, then its length.
-    #[inline]
+    #[inline(always)]
     pub fn from_word(ty: Type, word: u64, text: &'a str) -> Self {
         match ty {
             Type::Int => Value::Int(word as i64),

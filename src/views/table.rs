@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use console::{Term, measure_text_width, truncate_str};
+use console::{Alignment, Term, measure_text_width, pad_str, truncate_str};
 
 use crate::text::printable;
 
@@ -32,7 +32,7 @@ impl<const N: usize> fmt::Display for Table<N> {
         let name_width = terminal.saturating_sub(widths.iter().map(|width| width + 2).sum()).max(MIN_NAME_WIDTH);
         for row in &self.rows {
             for (cell, width) in row.iter().zip(&widths) {
-                write!(f, "{cell:>width$}  ")?;
+                write!(f, "{}  ", pad_str(cell, *width, Alignment::Right, None))?;
             }
             writeln!(f, "{}", truncate_str(&row[N - 1], name_width, "…"))?;
         }

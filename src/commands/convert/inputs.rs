@@ -108,7 +108,9 @@ fn walk<'a>(
         .into_iter()
         .filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."));
     while let Some(entry) = entries.next() {
-        let entry = entry.map_err(std::io::Error::from).with_context(|| format!("cannot read {}", path.display()))?;
+        let entry = entry
+            .map_err(|error| error.into_io_error().unwrap_or(std::io::Error::other("its links form a loop")))
+            .with_context(|| format!("cannot read {}", path.display()))?;
         if entry.depth() > 0 && !entry.file_type().is_dir() && !entry.file_type().is_file() {
             continue;
         }
