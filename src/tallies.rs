@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 use indexmap::IndexMap;
+use tracebus_analysis::Durations;
 use tracebus_analysis::is_activity;
 use tracebus_plugin_api::kinds::{GPU_API, GPU_COPY, GPU_KERNEL, GPU_MEMSET, LOCK_CALL, MARKER};
 use tracebus_plugin_api::{Batch, Catalog, Event, Kind, NameId, Value};
@@ -86,33 +87,24 @@ pub fn visit(catalog: &Catalog, batch: &Batch, mut visit: impl FnMut(Subject, Ev
 
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
-    pub count: u64,
-    pub total_ns: u64,
-    pub min_ns: u64,
-    pub max_ns: u64,
+    pub durations: Durations,
     pub bytes: u64,
     /// How many share the name, which matters for locks.
     pub subjects: u64,
-    squares: f64,
 }
 
 impl Tally {
     pub fn add(&mut self, duration_ns: u64, bytes: u64) {
-        self.min_ns = if self.count == 0 { duration_ns } else { self.min_ns.min(duration_ns) };
-        self.max_ns = self.max_ns.max(duration_ns);
-        self.count += 1;
-        self.total_ns = self.total_ns.saturating_add(duration_ns);
+        self.durations.add(duration_ns);
         self.bytes = self.bytes.saturating_add(bytes);
-        self.squares += (duration_ns as f64).powi(2);
+    }
+
+    pub fn total_ns(&self) -> u64 {
+        self.durations.total_ns.try_into().unwrap_or(u64::MAX)
     }
 
     pub fn mean_ns(&self) -> u64 {
-        self.total_ns / self.count.max(1)
-    }
-
-    pub fn deviation_ns(&self) -> u64 {
-        let count = self.count as f64;
-        (self.squares / count - (self.total_ns as f64 / count).powi(2)).max(0.0).sqrt().round() as u64
+        self.total_ns() / self.durations.count.max(1)
     }
 }
 
@@ -137,7 +129,7 @@ impl Tallies {
             self.all.add(event.duration_ns, bytes);
         });
         if self.places.len().max(self.by_label.len()) > MAX_TALLIED {
-            self.by_label.sort_unstable_by_key(|_, tally| Reverse(tally.total_ns));
+            self.by_label.sort_unstable_by_key(|_, tally| Reverse(tally.total_ns()));
             self.by_label.truncate(MAX_TALLIED / 2);
             self.forget_ids();
         }
@@ -154,7 +146,7 @@ impl Tallies {
 
     pub fn largest(&self, count: usize) -> Vec<(&str, Tally)> {
         let mut all: Vec<_> = self.by_label.iter().map(|(label, &tally)| (label.as_str(), tally)).collect();
-        all.sort_unstable_by_key(|&(label, tally)| (Reverse(tally.total_ns), label));
+        all.sort_unstable_by_key(|&(label, tally)| (Reverse(tally.total_ns()), label));
         all.truncate(count);
         all
     }

@@ -56,7 +56,7 @@ fn the_default_view_ranks_kernels_copies_and_calls_under_readable_names() {
     ]);
     let report = scratch.json("report in.json --top 1", &[]);
     let kernels = columns(&report["kernels"]["top"], "name count total_ns min_ns max_ns deviation_ns");
-    assert_eq!(kernels, json!([[GEMM, 2, 50_000, 20_000, 30_000, 5_000]]));
+    assert_eq!(kernels, json!([[GEMM, 2, 50_000, 20_000, 30_000, 7_071]]));
     assert_eq!([&report["kernels"]["total_ns"], &report["complete"]], [&json!(103_000), &json!(true)]);
     assert_eq!(scratch.json("report in.json in.json", &[])["kernels"]["top"][0]["total_ns"], 100_000);
 }

@@ -33,12 +33,12 @@ impl fmt::Display for Highlights {
         for (title, unit, tallies) in
             [("top kernels", "call", &self.kernels), ("most contended locks", "wait", &self.locks)]
         {
-            if tallies.all.count > 0 {
+            if tallies.all.durations.count > 0 {
                 write!(f, "\n  {title}:")?;
             }
             for (name, tally) in tallies.largest(SHOWN) {
                 let name = if unit == "call" { text::readable(name) } else { name.to_owned() };
-                let (total, count) = (text::duration(tally.total_ns), text::count(tally.count, unit));
+                let (total, count) = (text::duration(tally.total_ns()), text::count(tally.durations.count, unit));
                 write!(f, "\n    {total:>9} {count:>15}  {}", text::shortened(&name, NAME_WIDTH))?;
             }
         }

@@ -18,7 +18,8 @@ use crate::text::{duration, percent, printable};
 pub struct Layers(BTreeMap<(TrackId, u64), (Tally, BTreeMap<u64, Layer>)>);
 
 fn times<S: Serializer>(tally: &Tally, serializer: S) -> Result<S::Ok, S::Error> {
-    let figures = [tally.count, tally.total_ns, tally.mean_ns(), tally.min_ns, tally.max_ns];
+    let figures =
+        [tally.durations.count, tally.total_ns(), tally.mean_ns(), tally.durations.min_ns, tally.durations.max_ns];
     serializer.collect_map(["count", "total_ns", "mean_ns", "min_ns", "max_ns"].into_iter().zip(figures))
 }
 
@@ -76,12 +77,12 @@ impl View for Layers {
         let mut networks = Vec::new();
         for ((process, guid), (inferences, layers)) in self.0 {
             let mut layers: Vec<_> = layers.into_values().collect();
-            layers.sort_by_key(|layer| Reverse(layer.times.total_ns));
+            layers.sort_by_key(|layer| Reverse(layer.times.total_ns()));
             layers.truncate(options.top);
             let pid = catalog.pid_of(process);
             networks.push(Network { process: &catalog.track(process).name, pid, guid, inferences, layers });
         }
-        networks.sort_by_key(|network| Reverse(network.inferences.total_ns));
+        networks.sort_by_key(|network| Reverse(network.inferences.total_ns()));
         networks.truncate(options.top);
         Answer::of(&Findings { networks })
     }
@@ -93,12 +94,13 @@ impl fmt::Display for Findings<'_> {
             let mut table = Table::new(["share", "total", "runs", "mean", "min", "max", "back end", "guid", "layer"]);
             for Layer { name, guid, backend, times } in layers {
                 let [total, mean, min, max] =
-                    [times.total_ns, times.mean_ns(), times.min_ns, times.max_ns].map(duration);
-                let (share, runs) = (percent(times.total_ns, inferences.total_ns), times.count.to_string());
+                    [times.total_ns(), times.mean_ns(), times.durations.min_ns, times.durations.max_ns].map(duration);
+                let (share, runs) =
+                    (percent(times.total_ns(), inferences.total_ns()), times.durations.count.to_string());
                 table.row([share, total, runs, mean, min, max, backend.clone(), guid.to_string(), name.clone()]);
             }
             let (gap, process) = (if index > 0 { "\n" } else { "" }, printable(process));
-            let (count, mean) = (inferences.count, duration(inferences.mean_ns()));
+            let (count, mean) = (inferences.durations.count, duration(inferences.mean_ns()));
             write!(f, "{gap}Network {guid} of {process} {pid}: inferences {count}, mean {mean}\n{table}")?;
         }
         Ok(())

@@ -94,16 +94,16 @@ impl View for Overview {
         let sections = SECTIONS.iter().zip(&self.tallies).map(|(&(topic, key, ..), tallies)| {
             let top = tallies.largest(options.top).into_iter().map(|(name, tally)| Entry {
                 name,
-                count: tally.count,
-                total_ns: tally.total_ns,
+                count: tally.durations.count,
+                total_ns: tally.total_ns(),
                 mean_ns: tally.mean_ns(),
-                min_ns: tally.min_ns,
-                max_ns: tally.max_ns,
-                deviation_ns: tally.deviation_ns(),
+                min_ns: tally.durations.min_ns,
+                max_ns: tally.durations.max_ns,
+                deviation_ns: tally.durations.deviation_ns().round() as u64,
                 bytes: (topic == Topic::Copies && tally.bytes > 0).then_some(tally.bytes),
                 locks: (topic == Topic::Locks).then_some(tally.subjects),
             });
-            let (count, total_ns) = (tallies.all.count, tallies.all.total_ns);
+            let (count, total_ns) = (tallies.all.durations.count, tallies.all.total_ns());
             (key, Section { count, total_ns, names: tallies.names(), top: top.collect() })
         });
         let sections: IndexMap<_, _> = sections.collect();
