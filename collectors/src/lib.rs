@@ -23,4 +23,5 @@ mod stacks;
 mod thread_trace;
 mod threads;
 
+pub use sources::sqlite::open_read_only as open_sqlite;
 use tracebus_agent::demangle;

@@ -103,3 +103,10 @@ fn tables_and_csv_headers_have_the_columns_of_the_samples() {
         assert_eq!(ours, theirs);
     }
 }
+
+#[test]
+fn a_folder_whose_name_looks_like_a_uri_gets_its_database() {
+    let scratch = Scratch::new();
+    let run = scratch.run("record -o file:out --profile locks --format sqlite -- true", &[]).complete();
+    assert_eq!(run.sqlite("SELECT count(*) FROM tracebus_summary"), serde_json::json!([[1]]));
+}

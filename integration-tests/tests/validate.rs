@@ -98,3 +98,35 @@ fn the_database_in_the_samples_fails_the_rules_that_it_should() {
         assert!(run.stdout.contains(reason), "{}", run.stdout);
     }
 }
+
+fn validate_two_rows(scratch: &Scratch, file: &str) -> Run {
+    let rule = json!({"name": "t", "required_columns": ["x", "twice"], "min_rows": 2});
+    scratch.write("rules.json", json!({"required_tables": [rule]}).to_string());
+    scratch.run(&format!("validate {file} --rules rules.json"), &[])
+}
+
+#[test]
+fn rows_in_the_log_are_read_through_a_link_and_no_file_is_left_behind() {
+    let scratch = Scratch::new();
+    let writer = rusqlite::Connection::open(scratch.path("t.db")).unwrap();
+    let sql = "PRAGMA journal_mode = WAL; CREATE TABLE t (x, twice AS (2 * x)); INSERT INTO t VALUES (5), (6)";
+    writer.execute_batch(sql).unwrap();
+    std::os::unix::fs::symlink("t.db", scratch.path("link.db")).unwrap();
+    validate_two_rows(&scratch, "link.db").expect(0);
+    drop(writer);
+    validate_two_rows(&scratch, "t.db").expect(0);
+    assert!(!scratch.path("t.db-shm").exists());
+}
+
+#[test]
+fn a_half_written_transaction_is_refused_with_the_remedy() {
+    let scratch = Scratch::new();
+    let writer = rusqlite::Connection::open(scratch.path("t.db")).unwrap();
+    let sql =
+        "CREATE TABLE t (x, twice); PRAGMA cache_size = 1; BEGIN; INSERT INTO t VALUES (zeroblob(1e6), 0), (1, 2)";
+    writer.execute_batch(sql).unwrap();
+    for ending in ["db", "db-journal"] {
+        std::fs::copy(scratch.path(&format!("t.{ending}")), scratch.path(&format!("cut.{ending}"))).unwrap();
+    }
+    validate_two_rows(&scratch, "cut.db").expect(1).says(&["stopped in a transaction"]);
+}

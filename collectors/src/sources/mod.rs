@@ -10,4 +10,4 @@ mod perfetto;
 mod rocpd;
 mod rocprof_csv;
 mod rocprof_json;
-mod sqlite;
+pub(crate) mod sqlite;

@@ -1,10 +1,12 @@
 //! Reads another tool's SQLite file, whose tables and columns vary from version to version.
 
 use std::borrow::Cow;
+use std::path::Path;
 
+use rusqlite::ffi::SQLITE_READONLY_ROLLBACK;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
-use tracebus_plugin_api::anyhow::Context;
+use tracebus_plugin_api::anyhow::{Context, ensure};
 use tracebus_plugin_api::{Input, Result};
 
 use super::import::Arg;
@@ -41,17 +43,32 @@ impl<'a> Cell<'a> {
     }
 }
 
+/// Takes no locks, which the file system or the folder's permissions may not allow, unless a writer has left a file
+/// beside the database: the log has its last rows, and the journal shows that some are half written.
+pub fn open_read_only(path: &Path) -> Result<Connection> {
+    // Those files lie beside the target of a link.
+    let path = path.canonicalize()?;
+    let has = |ending| {
+        let mut other = path.clone().into_os_string();
+        other.push(ending);
+        std::fs::metadata(other).is_ok_and(|other| other.len() > 0)
+    };
+    let option = if has("-wal") || has("-journal") { "" } else { "?immutable=1" };
+    let encoded: String = path.as_os_str().as_encoded_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let database = Connection::open_with_flags(format!("file:{encoded}{option}"), flags)?;
+    let first_read = database.query_row("PRAGMA schema_version", [], |_| Ok(()));
+    ensure!(
+        !first_read
+            .is_err_and(|it| it.sqlite_error().is_some_and(|it| it.extended_code.get() == SQLITE_READONLY_ROLLBACK)),
+        "its writer was stopped in a transaction; undo that with `sqlite3 FILE 'PRAGMA quick_check'`"
+    );
+    Ok(database)
+}
+
 impl Database {
-    /// Read-only, and without locks, which the file system or the folder's permissions may not allow.
     pub fn open(input: &dyn Input) -> Result<Self> {
-        let path = std::path::absolute(input.plain_file()?)?;
-        // A database that is still being written has its last rows in the log beside it.
-        let mut log = path.clone().into_os_string();
-        log.push("-wal");
-        let option = if std::fs::metadata(log).is_ok_and(|log| log.len() > 0) { "" } else { "?immutable=1" };
-        let encoded: String = path.as_os_str().as_encoded_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
-        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        Ok(Database(Connection::open_with_flags(format!("file:{encoded}{option}"), flags)?))
+        open_read_only(input.plain_file()?).map(Database)
     }
 
     /// Whether the input is a database with all these tables or views. One too damaged to tell is searched for
@@ -68,7 +85,7 @@ impl Database {
     pub fn columns(&self, table: &str) -> Result<Vec<String>> {
         Ok(self
             .0
-            .prepare("SELECT name FROM pragma_table_info(?)")?
+            .prepare("SELECT name FROM pragma_table_xinfo(?)")?
             .query_map([table], |row| row.get(0))?
             .collect::<Result<_, _>>()?)
     }

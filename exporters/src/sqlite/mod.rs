@@ -29,7 +29,9 @@ impl ExporterConfig for Settings {
         // No one else sees the file until it is whole. So it needs no journal, and no locks, which some
         // cluster file systems lack.
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let database = Connection::open_with_flags_and_vfs(folder.join("trace.db"), flags, "unix-none")?;
+        // SQLite takes a path that starts with `file:` for a URI.
+        let path = std::path::absolute(folder.join("trace.db"))?;
+        let database = Connection::open_with_flags_and_vfs(path, flags, "unix-none")?;
         database.set_prepared_statement_cache_capacity(64);
         database.execute_batch(
             "PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;

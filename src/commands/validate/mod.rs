@@ -5,8 +5,8 @@ mod rules;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use rusqlite::Connection;
 use rusqlite::types::ValueRef;
-use rusqlite::{Connection, OpenFlags};
 use serde_json::Value as Json;
 
 use crate::text;
@@ -59,7 +59,7 @@ impl Report {
 
 /// The database, and its tables and views.
 fn open(path: &Path) -> Result<(Connection, Vec<String>)> {
-    let database = Connection::open_with_flags(std::fs::canonicalize(path)?, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    let database = tracebus_collectors::open_sqlite(path)?;
     let list = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')";
     let tables = database.prepare(list)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
     Ok((database, tables))
@@ -72,7 +72,7 @@ fn identifier(name: &str) -> String {
 }
 
 fn check_shape(database: &Connection, table: &str, rule: &TableRule) -> Result<()> {
-    let mut columns = database.prepare("SELECT name FROM pragma_table_info(?)")?;
+    let mut columns = database.prepare("SELECT name FROM pragma_table_xinfo(?)")?;
     let columns: Vec<String> = columns.query_map([table], |row| row.get(0))?.collect::<Result<_, _>>()?;
     let missing: Vec<_> = rule.required_columns.iter().filter(|column| !columns.contains(column)).cloned().collect();
     ensure!(missing.is_empty(), "it lacks the columns {}", missing.join(", "));
