@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
@@ -63,6 +64,9 @@ impl CollectorConfig for Settings {
             return Err(Vendor::Rocm.unsupported());
         }
         let (nvml, devices) = open().map_err(|lack| if launch.required { explain(lack) } else { anyhow!(lack.0) })?;
+        if nvml.device_count().is_ok_and(|count| count as usize > devices.len()) {
+            sink.note("some GPUs have no telemetry, since NVML cannot open them; check nvidia-smi");
+        }
         let track = |(index, name): (u32, String)| (index, whole_device(launch.host, index, &name, "telemetry", sink));
         let tracks: Vec<_> = devices.into_iter().map(track).collect();
         let readings = Background::start(Duration::from_millis(self.period_ms.get().into()), move |send| {
@@ -75,7 +79,13 @@ impl CollectorConfig for Settings {
         })?;
         let kind = Kind::new("gpu.telemetry", Shape::Counter);
         let kind = FIELDS.iter().fold(kind, |kind, &(name, unit, _)| kind.field(name, Type::Float).unit(unit));
-        Ok(Box::new(Telemetry { kind: sink.kind(kind), name: sink.name("gpu"), readings, unanswered: 0 }))
+        Ok(Box::new(Telemetry {
+            kind: sink.kind(kind),
+            name: sink.name("gpu"),
+            readings,
+            most_values: HashMap::default(),
+            unanswered: 0,
+        }))
     }
 }
 
@@ -84,14 +94,18 @@ struct Telemetry {
     name: NameId,
     /// A device may lack any of the values.
     readings: Background<(TrackId, i64, [Option<f64>; FIELDS.len()])>,
+    /// By device. A reading with fewer values has lost some.
+    most_values: HashMap<TrackId, usize>,
     unanswered: u64,
 }
 
 impl Collector for Telemetry {
     fn poll(&mut self, _: &Run, sink: &mut Sink) -> Result<()> {
         for (track, time_ns, values) in self.readings.results() {
-            if values.iter().all(Option::is_none) {
-                self.unanswered += 1;
+            let (count, most) = (values.iter().flatten().count(), self.most_values.entry(track).or_insert(1));
+            *most = count.max(*most);
+            self.unanswered += u64::from(count < *most);
+            if count == 0 {
                 continue;
             }
             sink.emit(
@@ -107,7 +121,7 @@ impl Collector for Telemetry {
         self.readings.stop();
         self.poll(run, sink)?;
         if self.unanswered > 0 {
-            sink.gap("a GPU did not answer NVML; check nvidia-smi", self.unanswered, None);
+            sink.gap("a GPU did not answer NVML, or only in part; check nvidia-smi", self.unanswered, None);
         }
         Ok(())
     }

@@ -48,6 +48,7 @@ pub enum OpenError {
 impl From<io::Error> for OpenError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
+            _ if error.raw_os_error() == Some(libc::ENODEV) => OpenError::Unsupported,
             io::ErrorKind::NotFound | io::ErrorKind::Unsupported => OpenError::Unsupported,
             io::ErrorKind::PermissionDenied => {
                 let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid");
@@ -72,6 +73,9 @@ impl fmt::Display for OpenError {
             }
             OpenError::Forbidden(None) => {
                 write!(f, "perf events are forbidden, and kernel.perf_event_paranoid cannot be read; {SANDBOX}")
+            }
+            OpenError::Other(error) if error.raw_os_error() == Some(libc::EMFILE) => {
+                write!(f, "perf_event_open failed: {error}; raise `ulimit -n`")
             }
             OpenError::Other(error) => write!(f, "perf_event_open failed: {error}"),
         }

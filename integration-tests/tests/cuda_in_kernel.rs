@@ -125,6 +125,12 @@ fn the_default_profile_has_the_telemetry_that_the_device_has() {
 
 #[test]
 #[ignore = "needs the Python tools"]
+fn telemetry_that_a_device_stops_giving_is_a_gap() {
+    run(&Scratch::new(), "waves", &[("POWER_FAILS", "1")], "record -o out -- true").says(&["INCOMPLETE", "NVML"]);
+}
+
+#[test]
+#[ignore = "needs the Python tools"]
 fn counters_over_time_keep_their_values_and_distances_and_a_lost_sample_is_a_gap() {
     let scratch = Scratch::new();
     let run = record(&scratch, "counters", &[], "interval_us=100", &[]).complete();

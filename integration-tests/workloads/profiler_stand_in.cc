@@ -75,7 +75,10 @@ PLAIN(cuDeviceGetAttribute, int *value, CUdevice_attribute which) {
 }
 PLAIN(nvmlDeviceGetCount_v2, int *count) { return *count = 1, 0; }
 PLAIN(nvmlDeviceGetName, void *, char *name) { return strcpy(name, "H100"), 0; }
-PLAIN(nvmlDeviceGetPowerUsage, void *, int *milliwatts) { return *milliwatts = 71500, 0; }
+PLAIN(nvmlDeviceGetPowerUsage, void *, int *milliwatts) {
+    static int calls;
+    return *milliwatts = 71500, calls++ && getenv("POWER_FAILS") ? 999 : 0;
+}
 PLAIN(nvmlDeviceGetClockInfo, void *, int clock, int *megahertz) { return *megahertz = clock == 1 ? 1980 : 2619, 0; }
 PLAIN(nvmlDeviceGetTemperature, void *, int, int *degrees) { return *degrees = 34, 0; }
 

@@ -50,6 +50,8 @@ struct Open {
     series: Series,
     /// The count, and for how long the event was enabled and was counting.
     last: [u64; 3],
+    /// Since then it has been enabled, but has had no counter.
+    waits: bool,
 }
 
 impl Open {
@@ -57,7 +59,12 @@ impl Open {
         let (name, family, config) = event.describe();
         let mut attributes = perf::whole_tree(family, config.into());
         attributes.read_format = (abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
-        Ok(Open { file: perf::open(attributes, 0, None)?, series: Series::new(PERF, name, start_ns), last: [0; 3] })
+        Ok(Open {
+            file: perf::open(attributes, 0, None)?,
+            series: Series::new(PERF, name, start_ns),
+            last: [0; 3],
+            waits: false,
+        })
     }
 }
 
@@ -79,7 +86,8 @@ impl Events {
             let mut words = [[0; 8]; 3];
             open.file.read_exact(words.as_flattened_mut()).context("cannot read a perf event")?;
             let reading = words.map(u64::from_ne_bytes);
-            let total = open.series.total() + estimate(std::mem::replace(&mut open.last, reading), reading);
+            let total = open.series.total() + advance(&mut open.last, reading);
+            open.waits = open.last != reading;
             open.series.count(total, now_ns(), sink, |sink| Some(group.track(sink)));
         }
         Ok(())
@@ -87,13 +95,21 @@ impl Events {
 
     pub fn finish(&mut self, group: &mut Group, sink: &mut Sink) -> Result<()> {
         self.read(group, sink)?;
+        if self.0.iter().any(|open| open.waits && open.last == [0; 3]) {
+            sink.note("some perf events have no series, since the processor never had a free counter for them");
+        }
         self.0.iter_mut().for_each(|open| open.series.close(sink));
         Ok(())
     }
 }
 
-/// The count between two readings. With more events than the processor has counters, they take turns.
-fn estimate(before: [u64; 3], after: [u64; 3]) -> u64 {
+/// The count between two readings. With more events than the processor has counters, they take turns. Time
+/// without a turn is left for the next reading that has one.
+fn advance(last: &mut [u64; 3], after: [u64; 3]) -> u64 {
+    if after[2] == last[2] {
+        return 0;
+    }
+    let before = std::mem::replace(last, after);
     let [count, enabled_ns, running_ns] = std::array::from_fn(|at| u128::from(after[at].saturating_sub(before[at])));
     (count * enabled_ns).checked_div(running_ns).unwrap_or(0) as u64
 }
@@ -102,7 +118,8 @@ fn estimate(before: [u64; 3], after: [u64; 3]) -> u64 {
 mod tests {
     #[test]
     fn an_event_that_counted_for_part_of_the_time_is_scaled_up() {
-        assert_eq!(super::estimate([10, 100, 100], [40, 400, 200]), 90);
-        assert_eq!(super::estimate([10, 100, 100], [10, 400, 100]), 0);
+        let mut last = [10, 100, 100];
+        let readings = [[40, 400, 200], [40, 500, 200], [50, 600, 300]];
+        assert_eq!(readings.map(|reading| super::advance(&mut last, reading)), [90, 0, 20]);
     }
 }

@@ -1,6 +1,7 @@
 //! The perf events that sample the process tree, one for each processor, and their records.
 
 use std::fs::File;
+use std::io::{ErrorKind, Read};
 use std::time::Duration;
 
 use tracebus_agent::protocol::stack::Registers;
@@ -63,6 +64,7 @@ pub struct RawStack {
 }
 
 pub struct Events {
+    files: Vec<File>,
     rings: Vec<Ring>,
     pub sees_kernel: bool,
     /// How often the rings must be read.
@@ -99,7 +101,7 @@ impl Events {
             match events.iter().map(|event| Ring::map(event, ring_bytes)).collect() {
                 Ok(rings) => {
                     let patience = Duration::from_secs_f64((ring_bytes as f64 / bytes_per_second / 8.0).min(0.02));
-                    return Ok(Events { rings, sees_kernel, patience });
+                    return Ok(Events { files: events, rings, sees_kernel, patience });
                 }
                 Err(_) if ring_bytes > MIN_RING_BYTES => ring_bytes /= 2,
                 Err(error) => bail!(
@@ -113,6 +115,16 @@ impl Events {
     pub fn read(&mut self, records: &mut Vec<Record>) {
         self.rings.iter_mut().for_each(|ring| ring.drain(|words| records.extend(parse(words))));
     }
+
+    /// How many records did not fit. A ring tells of a loss only with its next record, which may never come.
+    /// 0 before Linux 6.0.
+    pub fn lost(&self) -> u64 {
+        let lost = |mut file: &File| {
+            let mut count_and_lost = [[0; 8]; 2];
+            file.read(count_and_lost.as_flattened_mut()).map_or(0, |_| u64::from_ne_bytes(count_and_lost[1]))
+        };
+        self.files.iter().map(lost).sum()
+    }
 }
 
 /// The kernel maps an inherited event only if it is tied to one processor.
@@ -122,7 +134,12 @@ fn on_each_processor(attributes: perf_event_attr) -> Result<Vec<File>, OpenError
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         Some(first.parse().ok()?..=last.parse().ok()?)
     });
-    ranges.flatten().map(|cpu| perf::open(attributes, 0, Some(cpu))).collect()
+    let counting_losses = perf_event_attr { read_format: PERF_FORMAT_LOST.into(), ..attributes };
+    let open = |cpu| match perf::open(counting_losses, 0, Some(cpu)) {
+        Err(OpenError::Other(error)) if error.kind() == ErrorKind::InvalidInput => perf::open(attributes, 0, Some(cpu)),
+        event => event,
+    };
+    ranges.flatten().map(open).collect()
 }
 
 fn halves(word: u64) -> (i32, i32) {
@@ -175,4 +192,26 @@ fn parse_stack(words: &[u64]) -> Option<RawStack> {
     };
     let words = if let [_, stack @ .., filled_bytes] = rest { stack.get(..*filled_bytes as usize / 8)? } else { &[] };
     Some(RawStack { registers, words: words.to_vec() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs perf events and Linux 6.0"]
+    fn samples_that_did_not_fit_are_counted_before_a_record_tells_of_them() {
+        let mut events = Events::open(4000, 63 << 10).unwrap();
+        // It stops after a second of CPU time, which overfills the rings of all processors together.
+        let burn = "ulimit -S -t 1; trap 'echo; kill -STOP $$' XCPU; while :; do :; done";
+        let mut command = std::process::Command::new("sh");
+        let mut child = command.args(["-c", burn]).stdout(std::process::Stdio::piped()).spawn().unwrap();
+        child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+        let (lost, mut records) = (events.lost(), Vec::new());
+        events.read(&mut records);
+        child.kill().unwrap();
+        child.wait().unwrap();
+        let told: u64 = records.iter().map(|it| if let News::Lost(count) = it.news { count } else { 0 }).sum();
+        assert!(lost > told, "{lost} lost, {told} told");
+    }
 }

@@ -94,7 +94,7 @@ struct Sampling {
     records: Receiver<Record>,
     /// Received, but newer than the last poll.
     next: Option<Record>,
-    reader: Option<(Sender<()>, JoinHandle<Ticks>)>,
+    reader: Option<(Sender<()>, JoinHandle<(Ticks, u64)>)>,
     samples: Samples,
 }
 
@@ -184,8 +184,9 @@ impl Collector for Sampling {
         let Some((stop, thread)) = self.reader.take() else { return Ok(()) };
         drop(stop);
         self.next.take().into_iter().chain(&self.records).for_each(|record| self.samples.take(record, sink));
-        let Ticks { taken, missed, refused } = thread.join().map_err(|_| anyhow!("its thread panicked"))?;
-        let (lost, mut gap) = (self.samples.lost, |reason: &str, count| sink.gap(reason, count, Some(run.now_ns)));
+        let (Ticks { taken, missed, refused }, lost) = thread.join().map_err(|_| anyhow!("its thread panicked"))?;
+        let (lost, mut gap) =
+            (self.samples.lost.max(lost), |reason: &str, count| sink.gap(reason, count, Some(run.now_ns)));
         if lost > 0 {
             gap(
                 "the kernel dropped samples that were not read in time; lower the rate or stack_kib, or raise `ulimit -l`",

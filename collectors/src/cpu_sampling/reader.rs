@@ -41,8 +41,8 @@ pub struct Ticks {
 }
 
 impl Reader {
-    /// Sends records in order of time, until `stop` is closed.
-    pub fn run(mut self, out: SyncSender<Record>, stop: Receiver<()>) -> Ticks {
+    /// Sends records in order of time, until `stop` is closed. Also returns the kernel's count of lost records.
+    pub fn run(mut self, out: SyncSender<Record>, stop: Receiver<()>) -> (Ticks, u64) {
         let (mut processes, mut records, mut ticks) = (HashMap::default(), Vec::new(), Ticks::default());
         let (mut next_tick_ns, mut patience) = (boottime_ns() as i64, Duration::ZERO);
         loop {
@@ -55,7 +55,7 @@ impl Reader {
                 self.follow(record, &mut processes).into_iter().for_each(|record| _ = out.send(record));
             }
             if is_last {
-                return ticks;
+                return (ticks, self.events.lost());
             }
             patience = self.events.patience;
             if let Some(period_ns) = self.wall_period_ns {
