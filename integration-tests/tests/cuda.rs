@@ -123,3 +123,22 @@ fn the_programs_own_profiler_gets_cupti_and_is_named() {
     let run = replay(&scratch, "", &[], &["clash"]).expect(0).says(&["INCOMPLETE", "torch.profiler"]);
     assert_eq!(run.summary()["kinds"]["gpu.kernel"], 8);
 }
+
+#[test]
+fn a_profiler_that_subscribes_the_newer_way_gets_cupti_with_its_default_clock() {
+    replay(&Scratch::new(), "", &[], &["clash2"]).expect(0).says(&["INCOMPLETE", "took over CUPTI"]);
+}
+
+#[test]
+fn a_profiler_that_took_the_buffers_before_cuda_started_keeps_them() {
+    replay(&Scratch::new(), "", &[], &["first"]).expect(0).says(&["INCOMPLETE", "own profiler has CUPTI"]);
+}
+
+#[test]
+fn each_failure_of_cupti_is_named() {
+    let scratch = Scratch::new();
+    replay(&scratch, "", &[], &["fatal"]).expect(0).says(&["INCOMPLETE", "error 8", "no device memory"]);
+    for (fault, call) in [("INVALID_RECORD=1", "GetNextRecord failed"), ("FAILING_FLUSH=1", "FlushAll failed")] {
+        replay(&scratch, "", &["env", fault], &[]).expect(0).says(&["INCOMPLETE", call]);
+    }
+}

@@ -61,3 +61,13 @@ nvtx.end_range(nvtx.start_range("last"))
     ]);
     assert_eq!(run.perfetto(columns, "slice WHERE category = 'marker' GROUP BY name"), expected);
 }
+
+#[test]
+#[ignore = "needs the Python tools"]
+fn calls_with_extended_payloads_pair_with_plain_ones() {
+    let scratch = Scratch::new();
+    let run = scratch.record(ALL_FORMATS, &[&nvtx_workload(), "payloads"]).complete();
+    let expected = json!([["outer", 1], ["[payload]", 2], ["[payload]", 2], ["[payload]", 2]]);
+    assert_eq!(run.perfetto("name, depth", "slice WHERE category = 'marker' ORDER BY ts"), expected);
+    assert_eq!(run.sqlite("SELECT count(*), sum(unfinished) FROM kind_marker"), json!([[3, 0]]));
+}

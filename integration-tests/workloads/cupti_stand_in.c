@@ -1,5 +1,6 @@
 // Stands in for libcupti.so.13 and for a CUDA program, by replaying what gpu/save_records.cu saved on a real GPU.
-// Built as a library with -DLIBRARY, and as a program that links it: `cuda_replay RECORDS [kill|api|clash|stuck]`.
+// Built as a library with -DLIBRARY, and as a program that links it:
+// `cuda_replay RECORDS [kill|api|clash|clash2|first|fatal|stuck]`.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
@@ -8,12 +9,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 void load_names(const char *path);
 void replay(const char *path);
 void profiler(int on);
 void launch_in_vain(long count);
 int cuptiSubscribe(void **handle, void *callback, void *data);
+int cuptiSubscribe_v2(void **handle, void *callback, void *data, void *more);
+int cuptiActivityRegisterCallbacks(void *requested, void *completed);
+void fail_fatally(void);
+uint64_t record_time(void);
 
 #ifndef LIBRARY
 
@@ -21,18 +27,23 @@ int main(int argc, char **argv) {
     const char *injection = getenv("CUDA_INJECTION64_PATH");
     const char *mode = argc > 2 ? argv[2] : "";
     load_names(argv[1]);
+    if (!strcmp(mode, "first")) cuptiActivityRegisterCallbacks(abort, abort);
     if (injection) ((int (*)(void))dlsym(dlopen(injection, RTLD_NOW), "InitializeInjection"))();
     replay(argv[1]);
     if (!strcmp(mode, "kill")) raise(SIGKILL);
     if (!strcmp(mode, "api")) profiler(1), replay(argv[1]), profiler(0), replay(argv[1]);
     if (!strcmp(mode, "stuck")) launch_in_vain(10000000);
+    if (!strcmp(mode, "fatal")) fail_fatally();
     void *handle;
+    if (!strcmp(mode, "clash2"))
+        return cuptiSubscribe_v2(&handle, main, NULL, &handle) || labs((long)(record_time() / 1000000000) - time(NULL)) > 60;
     if (!strcmp(mode, "clash")) return cuptiSubscribe(&handle, main, NULL);
 }
 
 #else
 
 enum { SLOT = 256, MOST = 64, IDS = 2048, LAUNCH = 307, PROFILER_START = 308, KERNEL = 10, NAME_AT = 104, TIMES_AT = 16 };
+enum { STATE = 6, FATAL_ERROR = 1 };
 
 struct call {
     uint32_t site;
@@ -50,7 +61,7 @@ static void (*subscriber)(void *, uint32_t, uint32_t, const void *);
 static uint64_t (*now)(void);
 static void (*lend)(uint8_t **, size_t *, size_t *);
 static void (*take)(void *, uint32_t, uint8_t *, size_t, size_t);
-static char calls_on[IDS], kinds_on[64];
+static char calls_on[IDS], kinds_on[64], states_on;
 static const char *names[IDS] = {[PROFILER_START] = "cuProfilerStart", "cuProfilerStop"};
 static uint8_t records[MOST][SLOT];
 static size_t ready;
@@ -61,10 +72,11 @@ int cuptiGetTimestamp(uint64_t *time) { return *time = 0, 0; }
 int cuptiGetDeviceId(void *context, uint32_t *device) { return *device = 0, 0; }
 int cuptiGetResultString(int status, const char **text) { return *text = "CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED", 0; }
 int cuptiSubscribe(void **handle, void *callback, void *data) { return subscriber || getenv("OTHER_PROFILER") ? 39 : (subscriber = callback, 0); }
+int cuptiSubscribe_v2(void **handle, void *callback, void *data, void *more) { return more != handle ? 1 : subscriber ? 39 : 0; }
 int cuptiUnsubscribe(void *handle) { return subscriber = NULL, 0; }
 int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char **name) { return (*name = names[id]) ? 0 : 1; }
 int cuptiEnableDomain(uint32_t on, void *handle, uint32_t domain) { return 0; }
-int cuptiEnableCallback(uint32_t on, void *handle, uint32_t domain, uint32_t id) { return calls_on[id] = on, 0; }
+int cuptiEnableCallback(uint32_t on, void *handle, uint32_t domain, uint32_t id) { return *(domain == STATE ? &states_on : &calls_on[id]) = on, 0; }
 int cuptiActivityRegisterTimestampCallback(void *clock) { return now = clock, 0; }
 int cuptiActivityRegisterCallbacks(void *requested, void *completed) { return lend = requested, take = completed, 0; }
 int cuptiActivityEnable(uint32_t kind) { return kinds_on[kind] = 1, 0; }
@@ -72,11 +84,13 @@ int cuptiActivityDisable(uint32_t kind) { return kinds_on[kind] = 0, 0; }
 int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *dropped) { return *dropped = 0, 0; }
 
 int cuptiActivityGetNextRecord(uint8_t *buffer, size_t valid, uint8_t **record) {
+    if (*record && getenv("INVALID_RECORD")) return 21;
     *record = *record ? *record + SLOT : buffer;
     return *record < buffer + valid ? 0 : 12;
 }
 
 int cuptiActivityFlushAll(uint32_t flags) {
+    if (getenv("FAILING_FLUSH")) return 999;
     pthread_mutex_lock(&mutex);
     for (size_t done = 0, size, most; done < ready; done += most) {
         uint8_t *buffer;
@@ -104,6 +118,13 @@ static void report(unsigned id, uint32_t correlation, int result) {
 }
 
 void profiler(int on) { report(PROFILER_START + !on, 0, 0); }
+
+uint64_t record_time(void) { return now(); }
+
+void fail_fatally(void) {
+    struct { int status; const char *message; } state = {8, "no device memory"};
+    if (states_on) subscriber(NULL, STATE, FATAL_ERROR, &state);
+}
 
 void launch_in_vain(long count) {
     for (long i = 0; i < count; i++) report(LAUNCH, 100000 + i, 0);

@@ -1,6 +1,7 @@
-// nvtx forms | nvtx many COUNT, which prints the nanoseconds per push and pop.
+// nvtx forms | nvtx payloads | nvtx many COUNT, which prints the nanoseconds per push and pop.
 #define _GNU_SOURCE
 #include <nvtx3/nvToolsExt.h>
+#include <nvtx3/nvToolsExtPayload.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -23,9 +24,7 @@ static void forms(void) {
     nvtxRangePop();
     if (nvtxRangePushA("outer") != 0 || nvtxRangePushW(L"wide \u00e9") != 1) abort();
     // Each domain has a stack of its own, so these two overlap.
-    nvtxDomainRangePushEx(io, &event);
-    nvtxRangePop();
-    nvtxDomainRangePop(io);
+    if (nvtxDomainRangePushEx(io, &event) != 0 || nvtxRangePop() != 1 || nvtxDomainRangePop(io) != 0) abort();
     event.messageType = NVTX_MESSAGE_TYPE_ASCII, event.message.ascii = "loss";
     event.payloadType = NVTX_PAYLOAD_TYPE_DOUBLE, event.payload.dValue = 0.5;
     nvtxMarkEx(&event);
@@ -36,6 +35,16 @@ static void forms(void) {
     raise(SIGKILL);
 }
 
+static int payloads(void) {
+    nvtxPayloadData_t data = {NVTX_TYPE_PAYLOAD_SCHEMA_RAW, 4, "data"};
+    nvtxRangePushA("outer");
+    nvtxRangePushPayload(NULL, &data, 1);
+    nvtxRangePop();
+    nvtxMarkPayload(NULL, &data, 1);
+    nvtxRangeEndPayload(NULL, nvtxRangeStartPayload(NULL, &data, 1), &data, 1);
+    return nvtxRangePopPayload(NULL, &data, 1) != 0 || !nvtxDomainIsEnabled(NULL);
+}
+
 static double now_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -44,6 +53,7 @@ static double now_ns(void) {
 
 int main(int argc, char **argv) {
     if (!strcmp(argv[1], "forms")) forms();
+    if (!strcmp(argv[1], "payloads")) return payloads();
     long count = atol(argv[2]);
     double start_ns = now_ns();
     for (long i = 0; i < count; i++) nvtxRangePushA("forward pass"), nvtxRangePop();

@@ -46,7 +46,7 @@ macro_rules! export_agent {
     () => {
         use $crate::gpu::{cuda, opencl, rocm};
         use $crate::hooks::{process, threads};
-        use $crate::markers::{nvtx, roctx};
+        use $crate::markers::{nvtx, nvtx_payloads, roctx};
 
         #[used]
         #[unsafe(link_section = ".init_array")]
@@ -84,9 +84,12 @@ macro_rules! export_agent {
         );
         $crate::export!(InitializeInjection => cuda::initialize);
         $crate::export!(cuptiSubscribe => cuda::subscribe, caller in "rcx" or "x3");
+        $crate::export!(cuptiSubscribe_v2 => cuda::subscribe_v2, caller in "r8" or "x4");
+        $crate::export!(cuptiActivityRegisterTimestampCallback => cuda::register_clock, caller in "rsi" or "x1");
         $crate::export!(cuptiActivityRegisterCallbacks => cuda::register_callbacks, caller in "rdx" or "x2");
         $crate::export!(rocprofiler_configure => rocm::configure);
         $crate::export!(InitializeInjectionNvtx2 => nvtx::initialize);
+        $crate::export!(InitializeInjectionNvtxExtension => nvtx_payloads::initialize, caller in "rsi" or "x1");
         $crate::export!(roctxMarkA => roctx::mark);
         $crate::export!(roctxRangePushA => roctx::push);
         $crate::export!(roctxRangePop => roctx::pop);

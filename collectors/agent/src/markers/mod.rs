@@ -1,6 +1,7 @@
 //! Ranges and marks: a front for each library, and the records that both write.
 
 pub mod nvtx;
+pub mod nvtx_payloads;
 pub mod roctx;
 
 use std::cell::Cell;
@@ -15,12 +16,27 @@ use crate::{sys, window};
 /// The dictionary entry of a domain's name; 0 for the default domain.
 type Domain = u32;
 
+/// `NVTX_NO_PUSH_POP_TRACKING`.
+const UNKNOWN_DEPTH: i32 = -2;
+
 pub struct ThreadState {
-    depth: Cell<i32>,
+    /// Each domain has a depth of its own. A place is free while its depth is 0.
+    depths: [(Cell<Domain>, Cell<i32>); 8],
     /// Inside the range that the profile names: the pops in its domain until it ends. Else 0.
     pops_left: Cell<u32>,
     domain: Cell<Domain>,
     token: Cell<u32>,
+}
+
+impl ThreadState {
+    /// `None` while too many other domains have open ranges.
+    #[inline(always)]
+    fn depth(&self, domain: Domain) -> Option<&Cell<i32>> {
+        let known = self.depths.iter().find(|(owner, _)| owner.get() == domain);
+        let (owner, depth) = known.or_else(|| self.depths.iter().find(|(_, depth)| depth.get() == 0))?;
+        owner.set(domain);
+        Some(depth)
+    }
 }
 
 #[inline(always)]
@@ -55,7 +71,7 @@ fn push(domain: Domain, text: &[u8], payload: Payload) -> i32 {
         state.token.set(window::range_began(config));
     }
     write(config, PUSH, domain, 0, text, payload);
-    state.depth.replace(state.depth.get().saturating_add(1))
+    state.depth(domain).map_or(UNKNOWN_DEPTH, |depth| depth.replace(depth.get().saturating_add(1)))
 }
 
 /// Returns the depth of the range that ended; negative if there was none.
@@ -67,7 +83,7 @@ fn pop(domain: Domain) -> i32 {
     if pops_left > 0 && domain == state.domain.get() && state.pops_left.replace(pops_left - 1) == 1 {
         window::range_ended(config, state.token.get());
     }
-    state.depth.replace((state.depth.get() - 1).max(0)) - 1
+    state.depth(domain).map_or(UNKNOWN_DEPTH, |depth| depth.replace((depth.get() - 1).max(0)) - 1)
 }
 
 /// A range that any thread may end. The high half of its id is its token, if the profile names it.

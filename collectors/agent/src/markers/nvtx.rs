@@ -15,7 +15,7 @@ use crate::{config, sys};
 type Ascii = *const c_char;
 type Wide = *const wchar_t;
 /// An `nvtxDomainHandle_t` of ours is a [`Domain`].
-type Handle = usize;
+pub(super) type Handle = usize;
 
 const TABLE_OF_CALLBACKS: u32 = 1;
 const MODULE_CORE: c_int = 1;
@@ -167,7 +167,7 @@ extern "C" fn end_range(id: u64) {
     end(id);
 }
 
-extern "C" fn domain_end(_: Handle, id: u64) {
+pub(super) extern "C" fn domain_end(_: Handle, id: u64) {
     end(id);
 }
 
@@ -175,7 +175,7 @@ extern "C" fn pop_range() -> c_int {
     pop(0)
 }
 
-extern "C" fn domain_pop(domain: Handle) -> c_int {
+pub(super) extern "C" fn domain_pop(domain: Handle) -> c_int {
     pop(domain as Domain)
 }
 

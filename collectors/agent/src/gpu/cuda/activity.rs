@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::UNIX_EPOCH;
 
 use tracebus_abi::bytes;
 
@@ -33,6 +34,15 @@ pub fn prepare(api: &Cupti) -> Result<(), String> {
     }
 }
 
+/// A clock cannot be unregistered, so the next tool gets one that is the same as CUPTI's default.
+pub fn restore_clock(api: &Cupti) {
+    extern "C" fn real_time() -> u64 {
+        UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64)
+    }
+    // SAFETY: the callback lives as long as the process.
+    unsafe { (api.cuptiActivityRegisterTimestampCallback)(real_time) };
+}
+
 pub fn switch(api: &Cupti, on: bool) -> Result<(), String> {
     let (name, call) = if on {
         ("cuptiActivityEnable", api.cuptiActivityEnable)
@@ -51,7 +61,11 @@ pub fn expect_kernel() {
 
 pub fn flush(api: &Cupti, forced: bool) -> u64 {
     // SAFETY: may be called from any thread that is not in a CUPTI callback.
-    unsafe { (api.cuptiActivityFlushAll)(if forced { cupti::FLUSH_FORCED } else { 0 }) };
+    let status = unsafe { (api.cuptiActivityFlushAll)(if forced { cupti::FLUSH_FORCED } else { 0 }) };
+    // What an earlier flush fails to deliver comes with a later one.
+    if forced && let Err(reason) = api.check("cuptiActivityFlushAll", status) {
+        report_problem(&format!("the last CUDA work may be missing: {reason}"), 0);
+    }
     // Kernels of untraced calls take it below 0, and must not cancel later launches.
     let running = RUNNING.fetch_update(Relaxed, Relaxed, |count| ((count as i64) < 0).then_some(0));
     running.err().unwrap_or(0)
@@ -71,7 +85,15 @@ unsafe extern "C" fn take_buffer(context: *mut c_void, stream: u32, buffer: *mut
     // SAFETY: the buffer is one that `lend_buffer` gave out, and CUPTI finds the records in it.
     guarded(|| unsafe {
         let (mut record, mut dropped, mut busy_ns, mut direct) = (null_mut(), 0, 0, 0);
-        while (api.cuptiActivityGetNextRecord)(buffer, valid_bytes, &mut record) == cupti::SUCCESS {
+        loop {
+            let status = (api.cuptiActivityGetNextRecord)(buffer, valid_bytes, &mut record);
+            if status == cupti::NO_MORE_RECORDS || valid_bytes == 0 {
+                break;
+            }
+            if let Err(reason) = api.check("cuptiActivityGetNextRecord", status) {
+                report_problem(&format!("the rest of a buffer of CUDA work is missing: {reason}"), 0);
+                break;
+            }
             let work = match *record {
                 cupti::KIND_CONCURRENT_KERNEL => {
                     let record = record.cast::<KernelRecord>().read_unaligned();

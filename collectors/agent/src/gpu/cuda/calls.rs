@@ -8,10 +8,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tracebus_abi::bytes;
 
-use super::cupti::{API_ENTER, CallbackData, DOMAIN_DRIVER_API, DOMAIN_RESOURCE, DOMAIN_RUNTIME_API, SUCCESS};
+use super::cupti::{
+    API_ENTER, CallbackData, DOMAIN_DRIVER_API, DOMAIN_RESOURCE, DOMAIN_RUNTIME_API, DOMAIN_STATE, FATAL_ERROR,
+    SUCCESS, StateData,
+};
 use super::{SESSION, Session, activity};
 use crate::config::{self, Config, GpuCalls};
-use crate::gpu::{Entry, enter_call, write};
+use crate::gpu::{Entry, enter_call, guarded, report_problem, write};
 use crate::protocol::gpu::{Call, Expect, Runtime};
 use crate::transport::Thread;
 use crate::window;
@@ -81,6 +84,17 @@ pub fn survey(session: &Session) {
     };
     DRIVER_PURPOSES.get_or_init(|| (0..IDS).map(purpose).collect());
     enable(session, true, |purpose| matches!(purpose, Purpose::Capture(_) | Purpose::Profiler { .. }));
+    // SAFETY: the handle is ours. A version without this domain refuses it.
+    unsafe { (session.api.cuptiEnableCallback)(1, session.subscriber as *mut c_void, DOMAIN_STATE, FATAL_ERROR) };
+}
+
+/// After a fatal error CUPTI detaches itself. Calls end together with their work, so nothing else shows the loss.
+unsafe fn report_fatal_error(StateData { status, message }: &StateData) {
+    guarded(|| {
+        // SAFETY: the message is null or a C string.
+        let message = String::from_utf8_lossy(unsafe { bytes(*message) });
+        report_problem(&format!("CUPTI stopped with error {status}, so later CUDA work is missing: {message}"), 0);
+    });
 }
 
 pub fn switch(session: &Session, on: bool) {
@@ -108,6 +122,8 @@ pub unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, data: *co
     let (Some(config), Some(purposes)) = (config::get(), DRIVER_PURPOSES.get()) else { return };
     let inspection = SESSION.get().and_then(|session| session.inspection.as_ref());
     match inspection {
+        // SAFETY: this is the type that CUPTI passes in this domain.
+        _ if domain == DOMAIN_STATE => return unsafe { report_fatal_error(&*data.cast()) },
         Some(_) if Thread::current().inside_tool.get() => return,
         // SAFETY: this is the type that CUPTI passes in this domain.
         Some(inspection) if domain == DOMAIN_RESOURCE => return unsafe { inspection.on_resource(id, &*data.cast()) },

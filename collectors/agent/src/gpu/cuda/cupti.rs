@@ -13,12 +13,15 @@ use crate::sys;
 
 pub type Status = c_int;
 pub const SUCCESS: Status = 0;
+pub const NO_MORE_RECORDS: Status = 12;
 pub const NOT_INITIALIZED: Status = 15;
 const HARDWARE_BUSY: Status = 26;
 const INSUFFICIENT_PRIVILEGES: Status = 35;
 pub const DOMAIN_DRIVER_API: u32 = 1;
 pub const DOMAIN_RUNTIME_API: u32 = 2;
 pub const DOMAIN_RESOURCE: u32 = 3;
+pub const DOMAIN_STATE: u32 = 6;
+pub const FATAL_ERROR: u32 = 1;
 pub const CONTEXT_CREATED: u32 = 1;
 pub const CONTEXT_ENDS: u32 = 2;
 pub const MODULE_LOADED: u32 = 6;
@@ -46,6 +49,13 @@ pub struct ModuleData {
     id: u32,
     pub bytes: usize,
     pub cubin: *const u8,
+}
+
+/// `CUpti_StateData`.
+#[repr(C)]
+pub struct StateData {
+    pub status: Status,
+    pub message: *const c_char,
 }
 
 /// `CUpti_CallbackData`.

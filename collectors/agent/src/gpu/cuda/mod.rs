@@ -14,6 +14,7 @@ pub mod thread_trace;
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::flusher::{Flusher, Runtime};
 use super::request::Request;
@@ -29,6 +30,8 @@ pub use cupti::PERMISSION_REMEDY;
 
 pub(super) static FLUSHER: Flusher = Flusher::new();
 static SESSION: OnceLock<Session> = OnceLock::new();
+/// A profiler that only takes buffers need not subscribe, so CUPTI would let us replace it.
+static PROGRAM_TAKES_BUFFERS: AtomicBool = AtomicBool::new(false);
 
 struct Session {
     api: &'static Cupti,
@@ -63,6 +66,9 @@ fn device_name(device: u32) -> u32 {
 fn attach(config: &'static Config) -> Result<(), String> {
     if let Some(request) = Request::of(channel::THREAD_TRACE, "cuda") {
         return thread_trace::attach(request);
+    }
+    if PROGRAM_TAKES_BUFFERS.load(Relaxed) {
+        return Err("the program's own profiler has CUPTI; turn that profiler off, or convert its trace".to_owned());
     }
     let api = Cupti::shared().map_err(|why| format!("{why}; set collectors.gpu-dispatch.cupti to the path of one"))?;
     libraries::mark_as_tool_code(api.cuptiSubscribe as usize);
@@ -134,6 +140,7 @@ fn yield_to_program() {
     guarded(|| {
         if let Some(session) = SESSION.get().filter(|_| FLUSHER.retire()) {
             session.trace(false);
+            activity::restore_clock(session.api);
             // SAFETY: the handle is ours, and is not used again.
             unsafe { (session.api.cuptiUnsubscribe)(session.subscriber as *mut c_void) };
             let reason = "the program's own profiler, such as torch.profiler, took over CUPTI, so later CUDA work is \
@@ -143,23 +150,44 @@ fn yield_to_program() {
     });
 }
 
-unsafe fn pass_on(caller: usize, name: &CStr, [a, b, c]: [usize; 3]) -> Status {
+unsafe fn pass_on(caller: usize, name: &CStr, [a, b, c, d]: [usize; 4]) -> Status {
     yield_to_program();
     let Some(function) = library::meant_by(caller, name) else { return cupti::NOT_INITIALIZED };
-    // SAFETY: both functions take at most three pointers.
+    // SAFETY: each of these functions takes at most four pointers.
     unsafe {
-        std::mem::transmute::<*mut c_void, unsafe extern "C" fn(usize, usize, usize) -> Status>(function)(a, b, c)
+        std::mem::transmute::<*mut c_void, unsafe extern "C" fn(usize, usize, usize, usize) -> Status>(function)(
+            a, b, c, d,
+        )
     }
 }
 
 /// `cuptiSubscribe`, as the program calls it.
 pub unsafe extern "C" fn subscribe(handle: usize, callback: usize, data: usize, caller: usize) -> Status {
     // SAFETY: the program's arguments are passed on.
-    unsafe { pass_on(caller, c"cuptiSubscribe", [handle, callback, data]) }
+    unsafe { pass_on(caller, c"cuptiSubscribe", [handle, callback, data, 0]) }
+}
+
+/// `cuptiSubscribe_v2`, as the program calls it.
+pub unsafe extern "C" fn subscribe_v2(
+    handle: usize,
+    callback: usize,
+    data: usize,
+    more: usize,
+    caller: usize,
+) -> Status {
+    // SAFETY: the program's arguments are passed on.
+    unsafe { pass_on(caller, c"cuptiSubscribe_v2", [handle, callback, data, more]) }
+}
+
+/// `cuptiActivityRegisterTimestampCallback`, as the program calls it.
+pub unsafe extern "C" fn register_clock(clock: usize, caller: usize) -> Status {
+    // SAFETY: the program's argument is passed on.
+    unsafe { pass_on(caller, c"cuptiActivityRegisterTimestampCallback", [clock, 0, 0, 0]) }
 }
 
 /// `cuptiActivityRegisterCallbacks`, as the program calls it.
 pub unsafe extern "C" fn register_callbacks(requested: usize, completed: usize, caller: usize) -> Status {
+    PROGRAM_TAKES_BUFFERS.store(true, Relaxed);
     // SAFETY: the program's arguments are passed on.
-    unsafe { pass_on(caller, c"cuptiActivityRegisterCallbacks", [requested, completed, 0]) }
+    unsafe { pass_on(caller, c"cuptiActivityRegisterCallbacks", [requested, completed, 0, 0]) }
 }

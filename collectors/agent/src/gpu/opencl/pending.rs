@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 
 use super::{Handle, SUCCESS, Status, next, queues};
 use crate::config::{self, Config};
-use crate::gpu::{guarded, report_blocking, wait_for_work, write};
+use crate::gpu::{guarded, report_blocking, report_problem, wait_for_work, write};
 use crate::protocol::gpu::{Call, Expect, Runtime, Task, Work};
 use crate::{sys, window};
 
@@ -102,8 +102,14 @@ unsafe extern "C" fn on_complete(event: Handle, status: Status, pending: *mut c_
             ((next().profiling_info)(event, name, 8, (&raw mut time_ns).cast(), null_mut()) == SUCCESS)
                 .then_some(time_ns)
         });
-        if let (COMPLETE, [Some(queued_ns), Some(start_ns), Some(end_ns)]) = (status, times) {
-            write(Work { queued_ns, start_ns, end_ns, ..*work }.encode());
+        match (status, times) {
+            (COMPLETE, [Some(queued_ns), Some(start_ns), Some(end_ns)]) => {
+                write(Work { queued_ns, start_ns, end_ns, ..*work }.encode());
+            }
+            (COMPLETE, _) => {
+                report_problem("OpenCL gave no times for a command, as on a queue made by an extension", 0)
+            }
+            _ => report_problem(&format!("an OpenCL command has no times, because of error {status}"), 0),
         }
         (next().release_event)(event);
     });
