@@ -19,7 +19,7 @@ use tracebus_plugin_api::{
 
 use crate::stacks::{AddressSpace, Detours, Place, Symbols, Unwinder};
 use events::{Events, News, RawStack, Record};
-use reader::{Reader, Ticks};
+use reader::{Reader, Totals};
 
 settings! {
     /// Samples of the call stacks of every thread in the process tree.
@@ -94,7 +94,7 @@ struct Sampling {
     records: Receiver<Record>,
     /// Received, but newer than the last poll.
     next: Option<Record>,
-    reader: Option<(Sender<()>, JoinHandle<(Ticks, u64)>)>,
+    reader: Option<(Sender<()>, JoinHandle<Totals>)>,
     samples: Samples,
 }
 
@@ -184,7 +184,7 @@ impl Collector for Sampling {
         let Some((stop, thread)) = self.reader.take() else { return Ok(()) };
         drop(stop);
         self.next.take().into_iter().chain(&self.records).for_each(|record| self.samples.take(record, sink));
-        let (Ticks { taken, missed, refused }, lost) = thread.join().map_err(|_| anyhow!("its thread panicked"))?;
+        let Totals { taken, missed, refused, lost } = thread.join().map_err(|_| anyhow!("its thread panicked"))?;
         let (lost, mut gap) =
             (self.samples.lost.max(lost), |reason: &str, count| sink.gap(reason, count, Some(run.now_ns)));
         if lost > 0 {

@@ -31,19 +31,20 @@ pub struct Reader {
     pub stack_bytes: usize,
 }
 
-/// What the wall clock's ticks came to.
+/// What the wall clock's ticks came to, and what the kernel dropped.
 #[derive(Default)]
-pub struct Ticks {
+pub struct Totals {
     pub taken: u64,
     pub missed: u64,
     /// Looks at a thread that /proc refused.
     pub refused: u64,
+    pub lost: u64,
 }
 
 impl Reader {
-    /// Sends records in order of time, until `stop` is closed. Also returns the kernel's count of lost records.
-    pub fn run(mut self, out: SyncSender<Record>, stop: Receiver<()>) -> (Ticks, u64) {
-        let (mut processes, mut records, mut ticks) = (HashMap::default(), Vec::new(), Ticks::default());
+    /// Sends records in order of time, until `stop` is closed.
+    pub fn run(mut self, out: SyncSender<Record>, stop: Receiver<()>) -> Totals {
+        let (mut processes, mut records, mut ticks) = (HashMap::default(), Vec::new(), Totals::default());
         let (mut next_tick_ns, mut patience) = (boottime_ns() as i64, Duration::ZERO);
         loop {
             let is_last = stop.recv_timeout(patience) != Err(RecvTimeoutError::Timeout);
@@ -55,7 +56,7 @@ impl Reader {
                 self.follow(record, &mut processes).into_iter().for_each(|record| _ = out.send(record));
             }
             if is_last {
-                return (ticks, self.events.lost());
+                return Totals { lost: self.events.lost(), ..ticks };
             }
             patience = self.events.patience;
             if let Some(period_ns) = self.wall_period_ns {
