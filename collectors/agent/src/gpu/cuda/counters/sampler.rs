@@ -10,6 +10,8 @@ use crate::gpu::cuda::parameters::Handle;
 /// much more, up to a limit: a sample takes some 25 KB.
 const SPARE: Duration = Duration::from_millis(100);
 const MAX_SAMPLES: u128 = 20_000;
+/// Why decoding stopped, if samples are left.
+const IMAGE_FULL: u32 = 1;
 /// The hardware's buffer holds about this long, within the bounds.
 const BUFFERED_NS: u64 = 2_000_000_000;
 const BYTES_PER_SAMPLE: u64 = 16 << 10;
@@ -80,6 +82,9 @@ impl Sampler {
             }
             if decoded.overflow != 0 {
                 return Err("the samples came faster than they could be read; use a longer interval_us".to_owned());
+            }
+            if decoded.end == IMAGE_FULL && !readings.is_empty() {
+                readings.extend(self.read()?);
             }
             Ok(readings)
         }

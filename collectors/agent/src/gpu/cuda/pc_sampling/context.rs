@@ -82,6 +82,9 @@ impl Context {
             ]
             .map(|(which, value)| Attribute { which, status: 0, value });
             api.call(Configure { context, count: attributes.len(), attributes: from_mut(&mut attributes).cast() })?;
+            if let Some(Attribute { which, status, .. }) = attributes.iter().find(|it| it.status != 0) {
+                return Err(format!("CUPTI refused setting {which} of PC sampling, with the status {status}"));
+            }
             let reasons =
                 indices.into_iter().zip(&names).filter_map(|(index, name)| Some((index, reason(name)?))).collect();
             Ok(Context {
