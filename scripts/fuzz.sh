@@ -1,10 +1,10 @@
 #!/bin/sh
-# fuzz.sh [TARGET...]: fuzzes each parser for FUZZ_SECONDS (300), in 1 GB. Findings land in target/fuzz/TARGET/.
+# fuzz.sh [TARGET...]: fuzzes each parser for FUZZ_SECONDS (300), in 1 GB. Findings land in target/fuzzing/TARGET/.
 # Files of TRACEBUS_SAMPLES, if it is set, are further seeds.
 set -eu
 cd "$(dirname "$0")/.."
 [ $# -gt 0 ] || set -- capture chunks perfetto chrome-json amd-thread-trace amd-pc-packets armnn rules rocprofv3-csv rocprofv3-json
-host=$(rustc --print host-tuple) repository=$PWD work=$PWD/target/fuzz
+host=$(rustc --print host-tuple) repository=$PWD work=$PWD/target/fuzzing
 coverage="-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=3 -Cllvm-args=-sanitizer-coverage-inline-8bit-counters
     -Cllvm-args=-sanitizer-coverage-pc-table -Cllvm-args=-sanitizer-coverage-trace-compares"
 cargo build --locked

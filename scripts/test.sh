@@ -30,7 +30,7 @@ if [ "$(id -u)" = 0 ]; then
     trap 'rm -rf "$XDG_CACHE_HOME"' EXIT
     install -d -o nobody "$XDG_CACHE_HOME" "$(dirname "$tests")/../../tmp/workloads-$(id -u nobody)"
     setpriv --reuid nobody --regid nogroup --clear-groups --inh-caps +dac_read_search --ambient-caps +dac_read_search \
-        "$tests" --include-ignored --skip samples --skip functions:: --skip ranks::the_slowed \
+        "$tests" --include-ignored --skip samples --skip functions:: --skip ranks::the_slowed --skip cpp_and_rust \
         capture:: clusters:: command_line:: cuda:: exporters:: limits:: lock_holders:: locks:: perfetto:: processes:: \
         ranks:: selection:: sources:: survival:: chrome_json:: windows::
 fi

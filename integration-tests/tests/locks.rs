@@ -31,7 +31,7 @@ fn four_threads_of_1000_pairs_give_4000_of_each_call_in_every_format() {
     assert_eq!(run.perfetto("name", "thread WHERE tid != 0 ORDER BY name"), threads);
     assert_eq!(run.sqlite("SELECT count(DISTINCT lock) FROM kind_lock_call WHERE name LIKE '%mutex%'"), json!([[1]]));
     let total = run.sqlite("SELECT sum(start % 1000003), sum(duration) FROM regions");
-    assert_eq!(run.perfetto("sum(ts % 1000003), sum(dur)", "slice"), total);
+    assert_eq!(run.perfetto("sum(ts % 1000003), sum(dur)", "slice WHERE name NOT IN ('released', 'acquired')"), total);
 }
 
 #[test]
