@@ -71,6 +71,14 @@ fn a_reused_address_is_a_new_lock_named_after_where_it_was_made() {
 }
 
 #[test]
+fn threads_that_park_in_a_queue_blame_the_holder_and_not_the_one_before_them() {
+    let scratch = Scratch::new();
+    let run = record(&scratch, "default", "parked").complete();
+    let waits = "SELECT count(DISTINCT lock), count(DISTINCT lock_id), sum(holder_tid = pid) FROM kind_lock_call WHERE contended";
+    assert_eq!(run.sqlite(waits), json!([[2, 1, 2]]));
+}
+
+#[test]
 fn a_semaphore_wait_can_be_cancelled() {
     let scratch = Scratch::new();
     let run = record(&scratch, "default", "cancel").complete();

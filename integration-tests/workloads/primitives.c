@@ -117,6 +117,18 @@ static void readers(void) {
     give(WRITE), pthread_join(first, NULL), pthread_join(other, NULL);
 }
 
+// As in parking_lot, each thread sleeps on a futex of its own, and wakes the next.
+static atomic_int parkers[2];
+
+OWN_FRAME static void unpark(long index) { parkers[index] = 1, syscall(SYS_futex, &parkers[index], FUTEX_WAKE_PRIVATE, 1); }
+OWN_FRAME static void lock_slow(long index) { syscall(SYS_futex, &parkers[index], FUTEX_WAIT_PRIVATE, 0, NULL); }
+OWN_FRAME static void *queued(void *index) { return started = 1, lock_slow((long)index), index ? 0 : unpark(1), NULL; }
+
+static void parked(void) {
+    pthread_t first = start(queued, 0), other = start(queued, 1);
+    usleep(300000), unpark(0), pthread_join(first, NULL), pthread_join(other, NULL);
+}
+
 OWN_FRAME static void make_first(void) { pthread_mutex_init(heap, NULL); }
 OWN_FRAME static void make_second(void) { pthread_mutex_init(heap, NULL); }
 
@@ -174,6 +186,7 @@ int main(int argc, char **argv) {
     if (!strcmp(name, "waits"))
         for (long kind = MUTEX; kind <= SIGNAL; kind++) holder(kind);
     if (!strcmp(name, "readers")) readers();
+    if (!strcmp(name, "parked")) parked();
     if (!strcmp(name, "reuse")) reuse();
     if (!strcmp(name, "cancel")) cancel();
     if (!strcmp(name, "mutexes")) deadlock(MUTEX, MUTEX, 0);

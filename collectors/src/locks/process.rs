@@ -11,7 +11,7 @@ use tracebus_plugin_api::{NameId, Sink, StackId, Stream, TrackId};
 use super::holds::Handovers;
 use super::kinds::{Call, Kinds};
 use super::names::FutexUse;
-use super::waits::{Wait, Waits};
+use super::waits::{BY_PLACE, Wait, Waits};
 use super::{deadlocks, names};
 use crate::stacks::{AddressSpace, Ending, Place, Symbols, Unwinder};
 
@@ -107,7 +107,7 @@ impl Process {
             // The place that takes the lock is all that stands for it.
             Some((stack, FutexUse::Parking)) => {
                 let name = sink.name(&names::describe(call, None, Some(stack), sink.catalog()));
-                Wait { name, number: (1 << 32) + u64::from(name.0), ..wait }
+                Wait { name, number: BY_PLACE + u64::from(name.0), ..wait }
             }
             _ => Wait { is_contention: owner == names::FUTEX_MUTEX_WAITED && !timed, ..wait },
         }

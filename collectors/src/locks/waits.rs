@@ -11,6 +11,9 @@ use tracebus_plugin_api::{Event, FlowId, FlowScope, NameId, Sink, StackId, Track
 
 use super::kinds::{self, Call, Kinds, lock_id, present};
 
+/// Numbers from here on, which no address has, stand for the place where a lock is taken.
+pub const BY_PLACE: u64 = 1 << 62;
+
 #[derive(Clone, Copy)]
 pub struct Wait {
     pub call: Call,
@@ -78,7 +81,10 @@ struct Awaited {
 #[derive(Default)]
 pub struct Waits {
     queue: Vec<(i64, u64, Change)>,
+    /// By address, or by the number of a lock that is known by its place alone.
     locks: HashMap<u64, Awaited>,
+    /// That number, by the futex of each thread that waits for such a lock.
+    parked: HashMap<u64, u64>,
     flows: Option<FlowScope>,
     arrows: u64,
     /// The waits that never returned, with their ends.
@@ -110,7 +116,14 @@ impl Waits {
         let mut queue = std::mem::take(&mut self.queue);
         queue.sort_by_key(|change| change.0);
         for (time_ns, address, change) in queue.drain(..queue.partition_point(|change| change.0 < until_ns)) {
-            let lock = self.locks.entry(address).or_default();
+            let key = match change {
+                Change::Begin(Wait { number: number @ BY_PLACE.., .. }) => {
+                    *self.parked.entry(address).insert_entry(number).get()
+                }
+                Change::End { .. } | Change::Lost { .. } => self.parked.remove(&address).unwrap_or(address),
+                _ => self.parked.get(&address).copied().unwrap_or(address),
+            };
+            let lock = self.locks.entry(key).or_default();
             // A wait's start can come late, since the thread copied its stack before it said so.
             let passed_ns = time_ns.max(lock.counted_ns).abs_diff(lock.counted_ns);
             lock.caused_ns = lock.caused_ns.saturating_add(passed_ns.saturating_mul(lock.waiters.len() as u64));
@@ -140,7 +153,7 @@ impl Waits {
                 }
             }
             if lock.waiters.is_empty() {
-                self.locks.remove(&address);
+                self.locks.remove(&key);
             }
         }
         self.queue = queue;
