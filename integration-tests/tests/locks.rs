@@ -117,8 +117,11 @@ fn when_dropping_written_plus_dropped_is_emitted_and_the_slow_thread_survives() 
     let run = record(&scratch, "locks --set capture.buffer=32KiB --set capture.on_full=drop", &["flood", "1000000"]);
     let run = run.expect(0).says(&["INCOMPLETE", "capture.buffer"]);
     let locks = &run.summary()["collectors"]["locks"];
-    // Each pair has a hold, and one thread is started and joined.
-    assert_eq!(locks["events"].as_u64().unwrap() + locks["dropped"].as_u64().unwrap(), 3 * 1_000_100 + 2);
+    // Each pair has a hold, and one thread is started and joined. If a thread's last records were dropped, what was
+    // open then is counted, and also shown as unfinished.
+    let open = "SELECT count(*) FROM regions WHERE category != 'thread' AND json_extract(extdata, '$.unfinished')";
+    let whole = locks["events"].as_u64().unwrap() - run.sqlite(open)[0][0].as_u64().unwrap();
+    assert_eq!(whole + locks["dropped"].as_u64().unwrap(), 3 * 1_000_100 + 2);
     let slow = "SELECT count(*) FROM kind_lock_call JOIN threads t USING (tid) WHERE t.name = 'slow'";
     assert_eq!(run.sqlite(slow), json!([[200]]));
     assert_eq!(run.sqlite("SELECT complete, dropped FROM tracebus_summary"), json!([[0, locks["dropped"]]]));

@@ -36,6 +36,8 @@ if __name__ == "__main__":
     for method in ["fork", "forkserver", "spawn"]:
         with multiprocessing.get_context(method).Pool(2) as pool:
             print(count(2000), pool.map(count, [1000, 2000, 3000]))
+            pool.close()
+            pool.join()
 END
 /usr/bin/python3 job.py"#;
     assert!(assert_unchanged(script).contains("sem_post"));

@@ -186,7 +186,7 @@ impl Tree {
                 sink.note(format!("{program} is static, and was not recorded"));
                 continue;
             }
-            let cause = "it is static or set-user-ID, failed to load, ran as another user, or was started without LD_PRELOAD and the TRACEBUS_AGENT variables";
+            let cause = "it is static or set-user-ID, failed to load or was killed as it loaded, ran as another user, or was started without LD_PRELOAD and the TRACEBUS_AGENT variables";
             sink.gap(format!("{program} (pid {}) was not recorded: {cause}", text::some_of(pids)), 0, None);
         }
         if self.stalled_ns > 0 {

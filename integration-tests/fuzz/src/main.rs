@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use serde_json::json;
-use tracebus_plugin_api::anyhow::bail;
+use tracebus_plugin_api::anyhow::ensure;
 use tracebus_plugin_api::{Configured, Input, Part, Plugin, Result, Sink};
 
 static TARGET: LazyLock<String> = LazyLock::new(|| std::env::var("TRACEBUS_FUZZ").expect("set TRACEBUS_FUZZ"));
@@ -54,7 +54,8 @@ impl Input for InMemory {
         Ok(std::fs::write("plain", &self.0).map(|()| Path::new("plain"))?)
     }
 
-    fn sibling(&self, _: &Path) -> Result<Box<dyn Input + '_>> {
-        bail!("there is no other file")
+    fn sibling(&self, path: &Path) -> Result<Box<dyn Input + '_>> {
+        ensure!(path == self.path(), "there is no other file");
+        Ok(Box::new(InMemory(self.0.clone())))
     }
 }
