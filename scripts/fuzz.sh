@@ -26,7 +26,7 @@ for target; do
     capture) cp capture.tbus corpus/seed.tbus ;;
     perfetto) cp trace.pftrace corpus/ && seed '*.pftrace' && seed '*.proto' ;;
     chrome-json) seed '*/chrome-json/*' ;;
-    amd-thread-trace) seed '*.att' ;;
+    amd-thread-trace) install -D /dev/null input/1_2_shader_engine_0_1.att && seed '*.att' ;; # The source looks for its input on disk.
     amd-pc-packets) printf '\005%0255d' 0 | tr 0 '\0' >corpus/announcement ;;
     armnn) seed '*armnn*.bin' ;;
     rules) seed '*rules.json' ;;
