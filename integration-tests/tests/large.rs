@@ -35,7 +35,8 @@ fn ten_million_launches_that_never_complete_are_counted_in_flat_memory() {
 #[test]
 #[ignore = "large"]
 fn a_trace_that_is_too_big_for_the_ui_comes_with_the_cut_to_use() {
-    let run = Scratch::new().record("--profile locks", &[&workload("scenarios"), "pairs", "3500000"]);
+    let scratch = Scratch::new();
+    let run = scratch.record("--profile locks", &[&workload("scenarios"), "pairs", "3500000"]);
     run.complete().says(&["the UI holds about 10 M slices", "--split 5000000"]);
 }
 
