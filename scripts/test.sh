@@ -31,6 +31,6 @@ if [ "$(id -u)" = 0 ]; then
     install -d -o nobody "$XDG_CACHE_HOME" "$(dirname "$tests")/../../tmp/workloads-$(id -u nobody)"
     setpriv --reuid nobody --regid nogroup --clear-groups --inh-caps +dac_read_search --ambient-caps +dac_read_search \
         "$tests" --include-ignored --skip samples --skip functions:: --skip ranks::the_slowed --skip cpp_and_rust \
-        capture:: clusters:: command_line:: cuda:: exporters:: limits:: lock_holders:: locks:: perfetto:: processes:: \
-        ranks:: selection:: sources:: survival:: chrome_json:: windows::
+        capture:: clusters:: command_line:: cuda:: agreement:: limits:: lock_holders:: locks:: perfetto:: processes:: \
+        ranks:: selection:: small_files:: survival:: chrome_json:: windows::
 fi

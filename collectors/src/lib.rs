@@ -7,12 +7,8 @@ mod counters;
 pub mod cpu_sampling;
 pub mod functions;
 pub mod gpu;
-mod gpu_counters;
-mod gpu_dispatch;
-mod gpu_telemetry;
 mod locks;
 mod markers;
-mod pc_sampling;
 #[allow(unsafe_code)]
 mod perf;
 #[allow(unsafe_code)]
@@ -20,7 +16,6 @@ mod perf_ring;
 pub mod procfs;
 mod sources;
 mod stacks;
-mod thread_trace;
 mod threads;
 
 pub use sources::sqlite::open_read_only as open_sqlite;

@@ -11,7 +11,7 @@ use tracebus_plugin_api::{Collector, Launch, NameId, Notice, Result, Run, Sink, 
 use super::Vendor;
 use super::selection::{Kernels, Launches};
 use crate::demangle::readable;
-use crate::gpu_dispatch::devices::Devices;
+use crate::gpu::dispatch::devices::Devices;
 
 /// Turns on the agent's half, and gives it its settings.
 pub fn request(

@@ -1,41 +1,45 @@
-//! What the GPU collectors share.
+//! The GPU collectors, and what they share.
+
+mod counters;
+mod dispatch;
+mod pc_sampling;
+mod telemetry;
+mod thread_trace;
 
 mod backend;
-pub(crate) mod background;
-pub(crate) mod in_kernel;
-pub(crate) mod rocm;
-pub(crate) mod selection;
+mod background;
+mod in_kernel;
+mod rocm;
+mod selection;
 
-pub use crate::gpu_counters::list as list_counters;
-pub(crate) use backend::{Backend, Vendor, explain};
+use backend::{Backend, Vendor, explain};
+pub use counters::list as list_counters;
 pub use tracebus_agent::gpu::probe::Lack;
 
 use tracebus_agent::gpu::cuda;
 use tracebus_plugin_api::{Role, Sink, Track, TrackId};
 
-use crate::{gpu_counters, gpu_telemetry, pc_sampling, thread_trace};
-
 /// For `tracebus doctor`: what each collector would use, or what it lacks.
 pub fn findings() -> [(&'static str, Result<String, Lack>); 4] {
-    let [counters, sampling, tracing] = match Backend::Auto.vendor() {
+    let [counting, sampling, tracing] = match Backend::Auto.vendor() {
         Ok(Vendor::Rocm) => rocm::findings(),
-        _ => [gpu_counters::finding(), pc_sampling::finding(), thread_trace::finding()],
+        _ => [counters::finding(), pc_sampling::finding(), thread_trace::finding()],
     };
     [
-        ("gpu-telemetry", gpu_telemetry::finding()),
-        ("gpu-counters", counters),
+        ("gpu-telemetry", telemetry::finding()),
+        ("gpu-counters", counting),
         ("pc-sampling", sampling),
         ("thread-trace", tracing),
     ]
 }
 
 /// A track for values of a whole device, whichever process uses it.
-pub(crate) fn whole_device(host: TrackId, index: u32, product: &str, what: &str, sink: &mut Sink) -> TrackId {
+fn whole_device(host: TrackId, index: u32, product: &str, what: &str, sink: &mut Sink) -> TrackId {
     sink.track(Track::new(host, format!("GPU {index} ({product}) {what}"), Role::Device { index: index.into() }))
 }
 
 /// The CUDA devices, if this user may use their profiling hardware.
-pub(crate) fn cuda_devices_to_profile() -> Result<Vec<cuda::driver::Device>, Lack> {
+fn cuda_devices_to_profile() -> Result<Vec<cuda::driver::Device>, Lack> {
     const CAP_SYS_ADMIN: u64 = 1 << 21;
     const CAP_PERFMON: u64 = 1 << 38;
     let (_, devices) = cuda::driver::devices()?;

@@ -3,7 +3,7 @@
 use serde_json::json;
 use tracebus_plugin_api::{Event, Kind, Shape};
 
-use crate::chrome_json::kineto;
+use super::chrome_json::kineto;
 use crate::harness::{ALL_FORMATS, Run, Scratch};
 use crate::support::workload;
 

@@ -27,7 +27,7 @@ fn a_hundred_million_events_are_recorded_and_exported_in_flat_memory() {
 #[test]
 #[ignore = "large"]
 fn ten_million_launches_that_never_complete_are_counted_in_flat_memory() {
-    let [program, records] = crate::cuda::stand_in();
+    let [program, records] = crate::gpu::cuda::stand_in();
     let summary = record_in_flat_memory(&Scratch::new(), "--profile gpu --format none", &[&program, &records, "stuck"]);
     assert_eq!(summary["collectors"]["gpu-dispatch"]["dropped"], 10_000_000);
 }

@@ -8,12 +8,12 @@ use serde_json::{Value as Json, json};
 use tracebus_plugin_api::testing::TestSink;
 use tracebus_plugin_api::{Configured, Input, Part, Plugin, Result};
 
-use crate::armnn::MODEL;
+use crate::cpu::armnn::MODEL;
 use crate::harness::{Scratch, samples};
 use crate::support::{armnn_workload, output_of};
 
 /// A file-only capture of `workloads/armnn.cpp`.
-const RSQRT: &[u8] = include_bytes!("../fixtures/armnn-rsqrt.bin");
+const RSQRT: &[u8] = include_bytes!("../../fixtures/armnn-rsqrt.bin");
 const TIMELINE: u32 = 0x0401_0000;
 
 struct Bytes<'a>(&'a [u8]);

@@ -257,7 +257,7 @@ fn an_exporter_that_fails_is_reported_and_the_others_finish() {
 fn the_published_schema_is_the_one_that_list_prints() {
     let printed = Scratch::new().run("list schema", &[]).expect(0).stdout;
     assert!(
-        printed == include_str!("../../configs/profile.schema.json"),
+        printed == include_str!("../../../configs/profile.schema.json"),
         "run: tracebus list schema > configs/profile.schema.json"
     );
     let schema: serde_json::Value = serde_json::from_str(&printed).unwrap();

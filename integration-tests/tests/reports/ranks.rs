@@ -5,9 +5,9 @@ use std::process::Command;
 use serde_json::{Value as Json, json};
 use tracebus_plugin_api::{Role, Track};
 
+use super::steps::trace;
+use crate::exporters::parquet::duckdb_file;
 use crate::harness::{Run, Scratch, columns};
-use crate::parquet::duckdb_file;
-use crate::reports::trace;
 use crate::support::job::{END_JITTER_NS, Fault, Job};
 use crate::support::{TRACEBUS, output_of, workload_with_nvtx};
 

@@ -3,10 +3,10 @@
 
 use serde_json::json;
 
-use crate::amd_samples::entries;
-use crate::amd_streams::Gfx9;
+use super::rocm::stand_in;
 use crate::harness::{ALL_FORMATS, Run, Scratch, samples};
-use crate::rocm::stand_in;
+use crate::sources::amd_samples::entries;
+use crate::sources::amd_streams::Gfx9;
 
 const FIRST: &str = "hipKernelLaunch(int*)";
 

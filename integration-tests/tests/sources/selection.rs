@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::chrome_json::kineto;
+use super::chrome_json::kineto;
 use crate::harness::{Run, Scratch, query_perfetto};
 
 /// Ranks 0 to 2 in a folder, each a millisecond later on the wall clock, with three steps of ten kernels.

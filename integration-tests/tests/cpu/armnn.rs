@@ -11,7 +11,7 @@ use crate::harness::{ALL_FORMATS, Run, Scratch, eventually};
 use crate::support::{armnn_workload, compile};
 
 /// Of one inference of input, Rsqrt and output.
-pub const MODEL: &str = include_str!("../fixtures/armnn-rsqrt-model.txt");
+pub const MODEL: &str = include_str!("../../fixtures/armnn-rsqrt-model.txt");
 const FORCE: &str = "--set collectors.armnn.force=true";
 
 fn record(scratch: &Scratch, options: &str, arguments: &str) -> Run {

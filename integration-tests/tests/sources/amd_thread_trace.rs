@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::amd_streams::{Gfx9, LISTING};
+use super::amd_streams::{Gfx9, LISTING};
 use crate::harness::{Run, Scratch};
 
 const TRACE: &str = "in/77_4242_shader_engine_2_9.att";

@@ -93,7 +93,7 @@ fn the_plugin_guide_works_in_a_folder_outside_the_repository() {
     let scratch = Scratch::new();
     symlink(repository(), scratch.path("tracebus")).unwrap();
     let path = format!("{}:{}", Path::new(TRACEBUS).parent().unwrap().display(), std::env::var("PATH").unwrap());
-    for block in include_str!("../../docs/plugins.md").split("```").skip(1).step_by(2) {
+    for block in include_str!("../../../docs/plugins.md").split("```").skip(1).step_by(2) {
         let (language, code) = block.split_once('\n').unwrap();
         let first_line = code.lines().next().unwrap_or_default();
         if language == "sh" {

@@ -3,8 +3,8 @@
 use serde_json::{Value as Json, json};
 use tracebus_plugin_api::{Event, Kind, Shape, Type, Value};
 
+use super::steps::trace;
 use crate::harness::{Scratch, columns};
-use crate::reports::trace;
 use crate::support::job::{Fault, Job};
 use crate::support::workload_with_nvtx;
 

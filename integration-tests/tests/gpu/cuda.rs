@@ -29,7 +29,7 @@ fn kernels_have_the_values_that_nvidias_header_gives() {
     let scratch = Scratch::new();
     let run = replay(&scratch, "--profile gpu", &[], &[]).complete().says(&["CUPTI API version 130001"]);
     let expected =
-        include_str!("../fixtures/h100-cupti-13.txt").lines().filter_map(|line| line.strip_prefix("expect "));
+        include_str!("../../fixtures/h100-cupti-13.txt").lines().filter_map(|line| line.strip_prefix("expect "));
     let expected: Json =
         expected.map(|line| line.split(' ').map(|word| word.parse::<i64>().unwrap()).collect::<Json>()).collect();
     let columns = "duration, substr(stream, 8) + 0, grid_x / workgroup_x, grid_y / workgroup_y, workgroup_x, lds_size, vgpr_count";

@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use super::*;
-use crate::call_trees::assert_lock_test_passes;
+use crate::cpu::call_trees::assert_lock_test_passes;
 use crate::support::workload;
 
 #[test]

@@ -175,7 +175,7 @@ fn times_at_the_ends_of_64_bits_break_no_answer() {
 #[ignore = "needs TRACEBUS_SAMPLES"]
 fn samples_have_their_kernel_totals_and_the_steps_that_an_independent_script_finds() {
     let (scratch, mut steps) = (Scratch::new(), 0);
-    for (file, facts) in crate::samples::expected() {
+    for (file, facts) in crate::sources::samples::expected() {
         let path = samples().join(&file);
         let kernels = &scratch.json("report", &[path.to_str().unwrap()])["kernels"];
         assert_eq!(

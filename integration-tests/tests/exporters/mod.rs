@@ -1,0 +1,7 @@
+//! The output formats.
+
+mod agreement;
+pub mod parquet;
+mod perfetto;
+mod perfetto_gpu;
+mod rocpd;

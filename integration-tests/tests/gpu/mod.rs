@@ -1,0 +1,7 @@
+//! The GPU collectors, against stand-ins, saved records and PoCL.
+
+pub mod cuda;
+mod cuda_in_kernel;
+mod opencl;
+mod rocm;
+mod rocm_in_kernel;

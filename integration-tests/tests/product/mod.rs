@@ -1,0 +1,7 @@
+//! The command line, installation, plugins and the manual.
+
+mod command_line;
+mod header;
+mod install;
+mod manual;
+mod plugins;
