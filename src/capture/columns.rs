@@ -52,23 +52,21 @@ impl Codec {
         let mut batch = empty(u32::from_le_bytes(take(4)?.try_into()?)).context("its kind is not defined")?;
         let rows = u32::from_le_bytes(take(4)?.try_into()?) as usize;
         ensure!(rows * batch.stride <= MAX_WORDS, "it has too many events");
-        batch.words = vec![0; rows * batch.stride];
+        let mut varying = Vec::new();
         for index in 0..batch.stride {
-            let (first, width) = (u64::from_le_bytes(take(8)?.try_into()?), take(1)?[0]);
+            let (first, width) = (u64::from_le_bytes(take(8)?.try_into()?), usize::from(take(1)?[0]));
             ensure!(width <= 8, "a column is too wide");
-            let places = batch.words.chunks_exact_mut(batch.stride).map(|row| &mut row[index]);
-            if width == 0 {
-                places.for_each(|place| *place = first);
-                continue;
-            }
+            batch.words.push(first);
+            varying.extend(Some((index, first, take(width * rows)?)).filter(|column| !column.2.is_empty()));
+        }
+        batch.words = batch.words.repeat(rows);
+        for (index, first, planes) in varying {
             self.column.clear();
-            self.column.extend(take(rows)?.iter().map(|&byte| u64::from(byte)));
-            for plane in 1..width {
-                self.column
-                    .iter_mut()
-                    .zip(take(rows)?)
-                    .for_each(|(word, &byte)| *word |= u64::from(byte) << (8 * plane));
+            self.column.extend(planes[..rows].iter().map(|&byte| u64::from(byte)));
+            for (plane, bytes) in planes.chunks_exact(rows).enumerate().skip(1) {
+                self.column.iter_mut().zip(bytes).for_each(|(word, &byte)| *word |= u64::from(byte) << (8 * plane));
             }
+            let places = batch.words.chunks_exact_mut(batch.stride).map(|row| &mut row[index]);
             if index == Batch::DURATION {
                 places.zip(&self.column).for_each(|(place, &word)| *place = word);
             } else {

@@ -6,8 +6,9 @@ use foldhash::HashMap;
 use tracebus_plugin_api::{Catalog, Role, TrackId};
 
 use super::encode::Series;
+use super::fields::{packet, track};
 use super::output::Output;
-use super::wire::{Wire, packet, track};
+use super::wire::Wire;
 use crate::unique::UniqueIds;
 
 /// The uuids of Perfetto's tracks. The low two bits keep the families apart.

@@ -1,19 +1,18 @@
-//! Turns each event into the part of a `TrackEvent` that does not depend on its neighbours.
+//! Hands each event to the sorter as bytes, and remembers what those refer to.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use foldhash::HashSet;
 use indexmap::IndexSet;
-use tracebus_plugin_api::kinds::CPU_SAMPLE;
-use tracebus_plugin_api::{Batch, Catalog, Event, Kind, KindId, NameId, Row, Shape, StackId, TrackId, Value};
+use tracebus_plugin_api::{Batch, Catalog, Event, KindId, NameId, Shape, StackId, TrackId};
 
-use super::descriptors::{self, Uuid};
-use super::flows::{self, Branches};
+use super::body::Layout;
+use super::fields::interned;
+use super::flows::Branches;
 use super::gpu::{self, WorkEncoder};
-use super::samples;
+use super::repeats::Repeats;
 use super::sort::{Extent, Sorter};
-use super::wire::{Wire, annotation, event, interned, short_pair};
 
 /// One line of a counter chart.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -65,6 +64,16 @@ pub struct Uses {
     pub kernels: IndexSet<(NameId, NameId), foldhash::fast::RandomState>,
 }
 
+impl Uses {
+    #[inline(always)]
+    pub fn of_kind(&mut self, kind: KindId) -> &mut Self {
+        if !self.kinds.contains(&kind) {
+            self.kinds.push(kind);
+        }
+        self
+    }
+}
+
 #[derive(Default)]
 pub struct Encoder {
     pub native_gpu: bool,
@@ -72,6 +81,7 @@ pub struct Encoder {
     pub span: Span,
     pub series: IndexSet<Series, foldhash::fast::RandomState>,
     uses: Vec<Uses>,
+    repeats: Repeats,
     field_names: IndexSet<String>,
 }
 
@@ -105,54 +115,34 @@ impl Encoder {
             kind.fields.iter().map(|field| field_iid(self.field_names.insert_full(field.name.clone()).0)).collect();
         let native_gpu = self.native_gpu;
         let work = (native_gpu && gpu::is_work(kind)).then(|| WorkEncoder::new(catalog, batch.kind, &field_iids));
-        let correlation = flows::correlation_in(kind).filter(|_| kind.shape == Shape::Slice);
-        let sampled = kind.position("stack").filter(|_| kind.name == CPU_SAMPLE);
-        for row in batch.rows(kind) {
-            let event = row.event();
+        let layout = Layout::new(batch.kind, kind, &field_iids, native_gpu);
+        let (repeats, mut span) = (Repeats::suits(kind) && work.is_none(), self.span);
+        for (row, words) in batch.rows(kind).zip(batch.words.chunks_exact(batch.stride)) {
+            let event @ Event { track, start_ns, .. } = row.event();
             if event.timed {
-                self.span.first_ns = self.span.first_ns.min(event.start_ns);
-                self.span.last_ns = self.span.last_ns.max(event.end_ns());
+                span = Span { first_ns: span.first_ns.min(start_ns), last_ns: span.last_ns.max(event.end_ns()) };
             }
-            let uses = &mut self.uses[event.track.index()];
-            if !uses.kinds.contains(&batch.kind) {
-                uses.kinds.push(batch.kind);
-            }
-            if let Some(work) = &work {
-                let extent = Extent::slice(event.duration_ns);
-                sorter.push(event.track, event.start_ns, extent, |out| work.encode(row, uses, out));
+            let extent = if kind.shape == Shape::Slice { Extent::slice(event.duration_ns) } else { Extent::POINT };
+            let (uses, branches) = (&mut self.uses, &mut self.branches);
+            let mut timed = |out: &mut Vec<u8>| layout.body(row, uses, branches).timed(catalog, out);
+            if repeats && let Some(body) = self.repeats.body(batch.kind, words, || sorter.share(&mut timed)) {
+                sorter.push_shared(track, start_ns, extent, body);
                 continue;
             }
-            let branches = &mut self.branches;
-            let mut body =
-                Body { uses, branches, kind: batch.kind, field_iids: &field_iids, correlation, native_gpu, event, row };
-            match kind.shape {
-                Shape::Slice => sorter.push(event.track, event.start_ns, Extent::slice(event.duration_ns), |out| {
-                    body.heading(event::BEGIN, out);
-                    body.fields(out);
+            match (&work, kind.shape) {
+                (Some(work), _) => sorter.push(track, start_ns, Extent::slice(event.duration_ns), |out| {
+                    work.encode(row, uses[track.index()].of_kind(batch.kind), out);
                 }),
-                Shape::Sample
-                    if let (Value::Stack(stack), true) =
-                        (row.get(sampled), descriptors::is_thread(catalog, event.track)) =>
-                {
-                    body.uses.sampled.insert(stack);
-                    sorter.push(event.track, event.start_ns, Extent::POINT, |out| samples::encode(stack, out));
-                }
-                Shape::Instant | Shape::Sample => sorter.push(event.track, event.start_ns, Extent::POINT, |out| {
-                    body.heading(event::INSTANT, out);
-                    body.fields(out);
-                }),
-                Shape::Counter => body.counter(kind, &mut self.series, sorter),
-                Shape::Row => {
-                    let start_ns = if event.timed { event.start_ns } else { i64::MIN };
-                    sorter.push(event.track, start_ns, Extent::ROW, |out| {
-                        body.row(catalog, out);
-                        if native_gpu {
-                            gpu::extend_row(catalog, kind, row, body.uses, out);
-                        }
+                (_, Shape::Counter) => layout.body(row, uses, branches).counter(&mut self.series, sorter),
+                (_, Shape::Row) => {
+                    sorter.push(track, if event.timed { start_ns } else { i64::MIN }, Extent::ROW, |out| {
+                        layout.body(row, uses, branches).row(catalog, out);
                     });
                 }
+                _ => sorter.push(track, start_ns, extent, timed),
             }
         }
+        self.span = span;
     }
 
     pub fn uses(&self, track: TrackId) -> Option<&Uses> {
@@ -180,134 +170,5 @@ impl Encoder {
             .collect();
         entries.sort_unstable();
         entries
-    }
-}
-
-/// One event being encoded.
-struct Body<'a> {
-    uses: &'a mut Uses,
-    branches: &'a mut Branches,
-    kind: KindId,
-    field_iids: &'a [u64],
-    /// The field whose arrow may be one of many from its launch.
-    correlation: Option<usize>,
-    native_gpu: bool,
-    event: Event,
-    row: Row<'a>,
-}
-
-impl Body<'_> {
-    #[inline(always)]
-    fn heading(&mut self, event_type: u64, out: &mut Vec<u8>) {
-        if !self.uses.names.contains(&self.event.name) {
-            self.uses.names.insert(self.event.name);
-        }
-        // What varies least comes first, which gives deflate longer matches.
-        out.uint(event::TYPE, event_type);
-        out.uint(event::CATEGORY_IIDS, u64::from(self.kind.0) + 1);
-        out.uint(event::NAME_IID, name_iid(self.event.name));
-    }
-
-    #[inline(always)]
-    fn fields(&mut self, out: &mut Vec<u8>) {
-        for (position, &iid) in self.field_iids.iter().enumerate() {
-            let value = self.row.value(position);
-            self.annotate(event::ANNOTATIONS, iid, value, out);
-            match value {
-                Value::FlowIn(flow) if Some(position) == self.correlation => {
-                    out.fixed64(event::FLOW_IDS, self.branches.arrive(flow));
-                }
-                _ => link(value, out),
-            }
-        }
-        if self.native_gpu {
-            gpu::submit(self.row, out);
-        }
-        if self.event.unfinished {
-            self.annotate(event::ANNOTATIONS, UNFINISHED_IID, Value::Bool(true), out);
-        }
-    }
-
-    #[inline(always)]
-    fn annotate(&mut self, field: u32, iid: u64, value: Value, out: &mut Vec<u8>) {
-        let is_written = match value {
-            Value::Absent => true,
-            Value::Uint(value) => short_pair(out, field, iid, annotation::UINT, value),
-            Value::Address(value) => short_pair(out, field, iid, annotation::POINTER, value),
-            Value::Name(name) if self.uses.strings.contains(&name) => {
-                short_pair(out, field, iid, annotation::STRING_IID, name_iid(name))
-            }
-            _ => false,
-        };
-        if is_written {
-            return;
-        }
-        out.message(field, |out| {
-            out.uint(annotation::NAME_IID, iid);
-            match value {
-                Value::Absent => {}
-                Value::Int(value) => out.uint(annotation::INT, value as u64),
-                // Perfetto's tables would show it as a negative number.
-                Value::Uint(value) if value > i64::MAX as u64 => out.bytes(annotation::STRING, value.to_string()),
-                Value::Uint(value) => out.uint(annotation::UINT, value),
-                Value::FlowOut(flow) | Value::FlowIn(flow) => out.uint(annotation::UINT, flow.0),
-                Value::Address(value) => out.uint(annotation::POINTER, value),
-                Value::Float(value) => out.fixed64(annotation::DOUBLE, value.to_bits()),
-                Value::Bool(value) => out.uint(annotation::BOOL, value.into()),
-                Value::Text(text) => out.bytes(annotation::STRING, text),
-                Value::Name(name) => {
-                    self.uses.strings.insert(name);
-                    out.uint(annotation::STRING_IID, name_iid(name));
-                }
-                Value::Stack(stack) => {
-                    self.uses.stacks.insert(stack);
-                    out.uint(annotation::STRING_IID, stack_iid(stack));
-                }
-            }
-        });
-    }
-
-    fn counter(&mut self, kind: &Kind, all: &mut IndexSet<Series, foldhash::fast::RandomState>, sorter: &mut Sorter) {
-        let Event { track, name, start_ns, .. } = self.event;
-        for (field, value) in self.row.values().enumerate() {
-            let Some(number) = value.number() else { continue };
-            let (index, _) = all.insert_full(Series { track, name, kind: self.kind, field });
-            sorter.push(track, start_ns, Extent::POINT, |out| {
-                out.uint(event::TYPE, event::COUNTER);
-                out.uint(event::TRACK_UUID, Uuid::series(index));
-                match value {
-                    Value::Int(value) => out.uint(event::COUNTER_VALUE, value as u64),
-                    Value::Uint(value) if value <= i64::MAX as u64 => out.uint(event::COUNTER_VALUE, value),
-                    _ => out.fixed64(event::DOUBLE_COUNTER_VALUE, number.to_bits()),
-                }
-                for (position, _) in kind.fields.iter().enumerate().filter(|(_, field)| !field.ty.is_numeric()) {
-                    self.annotate(event::ANNOTATIONS, self.field_iids[position], self.row.value(position), out);
-                }
-            });
-        }
-    }
-
-    /// A row is one dictionary of arguments, to join its slice. Before that come a length byte and the heading
-    /// that makes it an instant, for when it has no slice.
-    fn row(&mut self, catalog: &Catalog, out: &mut Vec<u8>) {
-        let start = out.len();
-        out.push(0);
-        self.heading(event::INSTANT, out);
-        out[start] = (out.len() - start - 1) as u8;
-        out.message(event::ANNOTATIONS, |out| {
-            out.bytes(annotation::NAME, catalog.name(self.event.name));
-            for (position, &iid) in self.field_iids.iter().enumerate() {
-                self.annotate(annotation::DICT_ENTRIES, iid, self.row.value(position), out);
-            }
-        });
-        self.row.values().for_each(|value| link(value, out));
-    }
-}
-
-/// Never a terminating id, which is an error where a kernel has no recorded launch.
-#[inline(always)]
-fn link(value: Value, out: &mut Vec<u8>) {
-    if let Value::FlowOut(flow) | Value::FlowIn(flow) = value {
-        out.fixed64(event::FLOW_IDS, flows::id(flow));
     }
 }

@@ -8,7 +8,8 @@ use std::cell::Cell;
 use indexmap::IndexMap;
 use tracebus_plugin_api::{Catalog, FlowId, Kind, KindId, Type};
 
-use super::wire::{self, Wire, event};
+use super::fields::event;
+use super::wire::{self, Wire};
 
 /// Marks a branch, for the `perfetto` source.
 const BRANCH: u64 = 1 << 63;

@@ -11,8 +11,9 @@ use tracebus_plugin_api::kinds::{GPU_COPY, GPU_KERNEL, GPU_MEMSET};
 use tracebus_plugin_api::{Catalog, Kind, KindId, Role, Row, Shape, Value};
 
 use super::encode::{UNFINISHED_IID, Uses, name_iid, stack_iid};
+use super::fields::{Field, argument, event, launch, stage};
 use super::flows;
-use super::wire::{Field, Wire, argument, event, launch, stage};
+use super::wire::Wire;
 
 const MARK: u8 = 0;
 /// Perfetto puts this before a track event's arguments. Here it lets the same queries work, and keeps an

@@ -4,13 +4,16 @@
 //! wrong order. So events are encoded as they arrive (`encode`), sorted by track and time within a memory
 //! budget (`sort`), given their ends and lanes (`sequence`), and compressed on all cores (`output`).
 
+mod body;
 mod descriptors;
 mod encode;
+mod fields;
 mod flows;
 mod gpu;
 mod lanes;
 mod output;
 mod queues;
+mod repeats;
 mod samples;
 mod sequence;
 mod sort;

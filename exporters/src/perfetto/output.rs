@@ -9,7 +9,8 @@ use std::thread;
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 
 use super::Compression;
-use super::wire::{Wire, packet, trace};
+use super::fields::{packet, trace};
+use super::wire::Wire;
 
 /// Perfetto asks for compressed packets under 512 KB.
 const BLOCK_BYTES: usize = 400 << 10;
@@ -43,7 +44,13 @@ impl Output {
 
     #[inline(always)]
     pub fn packet(&mut self, contents: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
-        self.block.message(trace::PACKET, contents);
+        self.raw(|out| out.message(trace::PACKET, contents))
+    }
+
+    /// `packet` appends one whole packet.
+    #[inline(always)]
+    pub fn raw(&mut self, packet: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+        packet(&mut self.block);
         if self.block.len() >= BLOCK_BYTES { self.end_block(self.max_in_flight) } else { Ok(()) }
     }
 

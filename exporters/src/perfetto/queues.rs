@@ -8,9 +8,10 @@ use tracebus_plugin_api::{Catalog, KindId, TrackId};
 
 use super::descriptors::{self, WrittenPids};
 use super::encode::{Encoder, Uses};
+use super::fields::{Field, interned, packet, stage};
 use super::gpu;
 use super::output::Output;
-use super::wire::{Field, Wire, interned, packet, stage};
+use super::wire::Wire;
 
 /// `GpuInfo.gpus`, and the name of one.
 const GPUS: Field = 1;

@@ -6,7 +6,8 @@ use foldhash::HashSet;
 use indexmap::IndexSet;
 use tracebus_plugin_api::{Catalog, StackId};
 
-use super::wire::{Wire, frame, interned, sample};
+use super::fields::{frame, interned, sample};
+use super::wire::Wire;
 
 /// Starts the body of a sample. No field of a track event starts with 0.
 const MARK: u8 = 0;

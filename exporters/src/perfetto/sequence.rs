@@ -7,18 +7,21 @@ use tracebus_plugin_api::{Catalog, TrackId};
 
 use super::descriptors::{self, Uuid, WrittenPids};
 use super::encode::Encoder;
+use super::fields::{Field, clock, event, interned, packet, sample, stage, trace};
 use super::gpu;
 use super::lanes::Lanes;
 use super::output::Output;
 use super::queues::{Queue, Queues};
 use super::samples;
 use super::sort::{Extent, Item};
-use super::wire::{Field, Wire, clock, event, interned, packet, sample, stage};
+use super::wire::{Short, Wire, short_nest};
 
 const STATE_CLEARED: u64 = 1;
 const NEEDS_STATE: u64 = 2;
 /// `TracePacketDefaults.track_event_defaults`.
 const TRACK_EVENT_DEFAULTS: u32 = 11;
+/// The body of a slice's end.
+const END: [u8; 2] = [(event::TYPE << 3) as u8, event::END as u8];
 
 pub struct Sequences<'a> {
     catalog: &'a Catalog,
@@ -31,6 +34,8 @@ pub struct Sequences<'a> {
     queue: Option<&'a Queue>,
     /// Sequence 1 has the descriptors and statistics.
     id: u64,
+    /// The fields that each of its packets has.
+    fixed: Short,
     last_timestamp: u64,
     lanes: Lanes,
     /// Rows that wait for the slice starting at `rows_ns`.
@@ -59,6 +64,7 @@ impl<'a> Sequences<'a> {
             queue: None,
             row_arguments: Vec::new(),
             id: 1,
+            fixed: Short::default(),
             last_timestamp: 0,
             lanes,
             rows,
@@ -88,7 +94,7 @@ impl<'a> Sequences<'a> {
         let Some(duration_ns) = item.extent.duration_ns() else {
             return match samples::split(item.body) {
                 Some(fields) => self.sample(item.track, timestamp, fields),
-                None => self.event(timestamp, 0, |out| out.extend_from_slice(item.body)),
+                None => self.plain_event(timestamp, 0, item.body),
             };
         };
         if let Some(queue) = self.queue
@@ -102,7 +108,7 @@ impl<'a> Sequences<'a> {
         }
         let (catalog, branches) = (self.catalog, &self.encoder.branches);
         if self.rows.is_empty() && branches.is_empty() {
-            return self.event(timestamp, lane, |out| out.extend_from_slice(item.body));
+            return self.plain_event(timestamp, lane, item.body);
         }
         let (rows, _) = self.take_rows();
         self.event(timestamp, lane, |out| {
@@ -152,6 +158,7 @@ impl<'a> Sequences<'a> {
     fn open(&mut self, track: TrackId, timestamp: u64) -> io::Result<()> {
         (self.track, self.id, self.last_timestamp, self.lanes) =
             (Some(track), self.id + 1, timestamp, Lanes::default());
+        self.fixed = Short::of(|out| in_sequence(self.id, out));
         self.output.packet(|out| {
             out.uint(packet::SEQUENCE_ID, self.id);
             out.uint(packet::SEQUENCE_FLAGS, STATE_CLEARED);
@@ -189,8 +196,7 @@ impl<'a> Sequences<'a> {
 
     fn intern(&mut self, entries: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
         self.output.packet(|out| {
-            out.uint(packet::SEQUENCE_ID, self.id);
-            out.uint(packet::SEQUENCE_FLAGS, NEEDS_STATE);
+            in_sequence(self.id, out);
             out.message(packet::INTERNED_DATA, entries);
         })
     }
@@ -204,12 +210,24 @@ impl<'a> Sequences<'a> {
     #[inline(always)]
     fn end_slices(&mut self, until: u64) -> io::Result<()> {
         while let Some((end, lane)) = self.lanes.close_next(until) {
-            self.event(end, lane, |out| out.uint(event::TYPE, event::END))?;
+            self.plain_event(end, lane, &END)?;
         }
         Ok(())
     }
 
     #[inline(always)]
+    fn plain_event(&mut self, timestamp: u64, lane: usize, body: &[u8]) -> io::Result<()> {
+        const FIELDS: [Field; 3] = [trace::PACKET, packet::TIMESTAMP, packet::TRACK_EVENT];
+        let (delta, mut is_written) = (timestamp - self.last_timestamp, false);
+        self.output.raw(|out| is_written = lane == 0 && short_nest(out, FIELDS, delta, &self.fixed, body))?;
+        if is_written {
+            self.last_timestamp = timestamp;
+            return Ok(());
+        }
+        self.event(timestamp, lane, |out| out.extend_from_slice(body))
+    }
+
+    #[inline(never)]
     fn event(&mut self, timestamp: u64, lane: usize, body: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
         let track = self.track;
         self.timed(timestamp, packet::TRACK_EVENT, |out| {
@@ -225,9 +243,14 @@ impl<'a> Sequences<'a> {
         let (id, delta) = (self.id, timestamp - std::mem::replace(&mut self.last_timestamp, timestamp));
         self.output.packet(|out| {
             out.uint(packet::TIMESTAMP, delta);
-            out.uint(packet::SEQUENCE_ID, id);
-            out.uint(packet::SEQUENCE_FLAGS, NEEDS_STATE);
+            in_sequence(id, out);
             out.message(field, contents);
         })
     }
+}
+
+#[inline(always)]
+fn in_sequence(id: u64, out: &mut Vec<u8>) {
+    out.uint(packet::SEQUENCE_ID, id);
+    out.uint(packet::SEQUENCE_FLAGS, NEEDS_STATE);
 }

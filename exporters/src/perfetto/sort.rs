@@ -1,7 +1,11 @@
 //! An external merge sort of encoded events: by track, then start, then longest first.
 //!
-//! Sorted runs go to one unnamed file. In a run, each item is four varints (track, change of start, extent,
-//! length) and then its body.
+//! Sorted runs go to one unnamed file, as varints:
+//!
+//! ```text
+//! run   = (track count item*)*
+//! item  = change_of_start extent (2*length bytes | 2*number+1)      the latter for a shared body
+//! ```
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -19,7 +23,7 @@ use super::wire::{Wire, read_varint};
 const RUN_BYTES: usize = 8 << 20;
 /// Shared by the read buffers of all runs.
 const MERGE_BYTES: usize = 16 << 20;
-const MAX_HEAD_BYTES: usize = 40;
+const MAX_HEAD_BYTES: usize = 50;
 
 /// Orders items with the same start: rows come first, then slices from the longest, then points.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,40 +52,64 @@ pub struct Item<'a> {
     pub body: &'a [u8],
 }
 
+/// A body that many items have. It stays in memory.
+#[derive(Clone, Copy)]
+pub struct Shared(u32);
+
 struct Entry {
     start_ns: i64,
     extent: Extent,
-    body: Range<u32>,
+    /// The length or the number of its body, as a run has it.
+    code: u32,
+    /// Where a body of its own starts.
+    at: u32,
 }
 
 pub struct Sorter {
-    /// The entries of each track, and the tracks that have some.
+    /// The entries of each track, and the tracks that have room for some.
     entries: Vec<Vec<Entry>>,
     touched: Vec<TrackId>,
     count: usize,
     bodies: Vec<u8>,
+    shared: Vec<Vec<u8>>,
     file: File,
     runs: Vec<Range<u64>>,
 }
 
 impl Sorter {
     pub fn new(folder: &Path) -> io::Result<Self> {
-        let file = tempfile::tempfile_in(folder)?;
-        Ok(Sorter { entries: Vec::new(), touched: Vec::new(), count: 0, bodies: Vec::new(), file, runs: Vec::new() })
+        let (entries, touched, bodies, shared, runs) = Default::default();
+        Ok(Sorter { entries, touched, count: 0, bodies, shared, file: tempfile::tempfile_in(folder)?, runs })
     }
 
     #[inline(always)]
     pub fn push(&mut self, track: TrackId, start_ns: i64, extent: Extent, encode: impl FnOnce(&mut Vec<u8>)) {
+        let at = self.bodies.len() as u32;
+        encode(&mut self.bodies);
+        self.add(track, Entry { start_ns, extent, code: (self.bodies.len() as u32 - at) << 1, at });
+    }
+
+    #[cold]
+    pub fn share(&mut self, encode: impl FnOnce(&mut Vec<u8>)) -> Shared {
+        encode(self.shared.push_mut(Vec::new()));
+        Shared(self.shared.len() as u32 - 1)
+    }
+
+    #[inline(always)]
+    pub fn push_shared(&mut self, track: TrackId, start_ns: i64, extent: Extent, body: Shared) {
+        self.add(track, Entry { start_ns, extent, code: body.0 << 1 | 1, at: 0 });
+    }
+
+    #[inline(always)]
+    fn add(&mut self, track: TrackId, entry: Entry) {
         if track.index() >= self.entries.len() {
             self.entries.resize_with(track.index() + 1, Vec::new);
         }
         let entries = &mut self.entries[track.index()];
-        if entries.is_empty() {
+        if entries.capacity() == 0 {
             self.touched.push(track);
         }
-        let start = self.bodies.len() as u32;
-        encode(&mut self.bodies);
-        entries.push(Entry { start_ns, extent, body: start..self.bodies.len() as u32 });
+        entries.push(entry);
         self.count += 1;
     }
 
@@ -99,20 +127,31 @@ impl Sorter {
             self.file.write_all(buffer).map(|()| buffer.clear())
         };
         self.touched.sort_unstable();
-        for track in self.touched.drain(..) {
-            let mut entries = std::mem::take(&mut self.entries[track.index()]);
+        for track in std::mem::take(&mut self.touched) {
+            let entries = &mut self.entries[track.index()];
+            if entries.is_empty() {
+                *entries = Vec::new();
+                continue;
+            }
             entries.sort_by_key(|entry| (entry.start_ns, Reverse(entry.extent)));
-            for entry in entries {
-                buffer.varint(track.0.into());
-                buffer.varint(entry.start_ns.wrapping_sub(previous_ns) as u64);
-                buffer.varint(entry.extent.0);
-                buffer.varint(entry.body.len() as u64);
-                buffer.extend_from_slice(&self.bodies[entry.body.start as usize..entry.body.end as usize]);
-                previous_ns = entry.start_ns;
+            buffer.varint(track.0.into());
+            buffer.varint(entries.len() as u64);
+            for &Entry { start_ns, extent, code, at } in &*entries {
+                buffer.varint(start_ns.wrapping_sub(previous_ns) as u64);
+                buffer.varint(extent.0);
+                buffer.varint(code.into());
+                if code & 1 == 0 {
+                    buffer.extend_from_slice(&self.bodies[at as usize..][..code as usize >> 1]);
+                }
+                previous_ns = start_ns;
                 if buffer.len() >= WRITE_BYTES {
                     write(&mut buffer)?;
                 }
             }
+            // The next run is likely to need as much, and fresh pages are slow.
+            entries.shrink_to(2 * entries.len());
+            entries.clear();
+            self.touched.push(track);
         }
         write(&mut buffer)?;
         self.runs.push(start..end);
@@ -138,7 +177,11 @@ impl Sorter {
             let (cursor, runner_up) = (&mut cursors[index], queue.peek().map(|next| next.0));
             loop {
                 let (track, start_ns, Reverse(extent)) = cursor.key;
-                visit(Item { track, start_ns, extent, body: &cursor.buffer[cursor.body.clone()] })?;
+                let body = match cursor.shared {
+                    Some(number) => &self.shared[number],
+                    None => &cursor.buffer[cursor.body.clone()],
+                };
+                visit(Item { track, start_ns, extent, body })?;
                 if !cursor.advance()? {
                     break;
                 } else if runner_up.is_some_and(|runner_up| runner_up < (cursor.key, index)) {
@@ -158,6 +201,10 @@ struct Cursor<'a> {
     read_bytes: usize,
     buffer: Vec<u8>,
     key: (TrackId, i64, Reverse<Extent>),
+    /// The items that follow on this track.
+    left: u64,
+    shared: Option<usize>,
+    /// Empty if it is shared.
     body: Range<usize>,
 }
 
@@ -169,6 +216,8 @@ impl<'a> Cursor<'a> {
             read_bytes,
             buffer: Vec::new(),
             key: (TrackId(0), 0, Reverse(Extent::POINT)),
+            left: 0,
+            shared: None,
             body: 0..0,
         }
     }
@@ -181,8 +230,14 @@ impl<'a> Cursor<'a> {
             return Ok(false);
         }
         let mut varint = || read_varint(&self.buffer, &mut at);
-        let (track, change_ns, extent, length) = (varint(), varint(), varint(), varint() as usize);
-        self.key = (TrackId(track as u32), self.key.1.wrapping_add(change_ns as i64), Reverse(Extent(extent)));
+        if self.left == 0 {
+            (self.key.0, self.left) = (TrackId(varint() as u32), varint());
+        }
+        let (change_ns, extent, code) = (varint(), varint(), varint() as usize);
+        (self.key.1, self.key.2) = (self.key.1.wrapping_add(change_ns as i64), Reverse(Extent(extent)));
+        self.left -= 1;
+        self.shared = (code & 1 == 1).then_some(code >> 1);
+        let length = if self.shared.is_some() { 0 } else { code >> 1 };
         let at = self.ensure(at, length)?;
         self.body = at..at + length;
         Ok(true)

@@ -6,8 +6,9 @@ use tracebus_plugin_api::{Catalog, Summary};
 
 use super::descriptors::{self, Uuid};
 use super::encode::Span;
+use super::fields::{annotation, event, packet, track};
 use super::output::Output;
-use super::wire::{Wire, annotation, event, packet, track};
+use super::wire::Wire;
 
 /// `ChromeEventBundle.metadata`, which the UI lists under "Info and stats", and the fields of an entry.
 const METADATA: u32 = 2;

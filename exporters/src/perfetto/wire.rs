@@ -1,179 +1,9 @@
-//! The protobuf wire format, and the field numbers of Perfetto's schema that we write.
+//! The protobuf wire format.
 //!
 //! Packets are built as bytes because an event is encoded when it arrives, sorted as bytes, and only then
 //! given its timestamp. The tests decode the result with the schema's own classes.
 
-/// A field number.
-pub type Field = u32;
-
-pub mod trace {
-    pub const PACKET: super::Field = 1;
-}
-
-pub mod packet {
-    use super::Field;
-    pub const CHROME_EVENTS: Field = 5;
-    pub const CLOCK_SNAPSHOT: Field = 6;
-    pub const TIMESTAMP: Field = 8;
-    pub const SEQUENCE_ID: Field = 10;
-    pub const TRACK_EVENT: Field = 11;
-    pub const INTERNED_DATA: Field = 12;
-    pub const SEQUENCE_FLAGS: Field = 13;
-    pub const TRACE_STATS: Field = 35;
-    pub const DEFLATE_PACKETS: Field = 50;
-    pub const GPU_WORK: Field = 53;
-    pub const CLOCK_ID: Field = 58;
-    pub const DEFAULTS: Field = 59;
-    pub const TRACK_DESCRIPTOR: Field = 60;
-    pub const PERF_SAMPLE: Field = 66;
-    pub const GPU_INFO: Field = 128;
-    pub const ZSTD_PACKETS: Field = 133;
-}
-
-pub mod event {
-    use super::Field;
-    pub const CATEGORY_IIDS: Field = 3;
-    pub const ANNOTATIONS: Field = 4;
-    pub const TYPE: Field = 9;
-    pub const NAME_IID: Field = 10;
-    pub const TRACK_UUID: Field = 11;
-    pub const CATEGORIES: Field = 22;
-    pub const NAME: Field = 23;
-    pub const COUNTER_VALUE: Field = 30;
-    pub const DOUBLE_COUNTER_VALUE: Field = 44;
-    pub const FLOW_IDS: Field = 47;
-    /// An extension, and its field.
-    pub const GPU_CORRELATION: Field = 3000;
-    pub const SUBMITTED_IDS: Field = 1;
-
-    pub const BEGIN: u64 = 1;
-    pub const END: u64 = 2;
-    pub const INSTANT: u64 = 3;
-    pub const COUNTER: u64 = 4;
-}
-
-pub mod annotation {
-    use super::Field;
-    pub const NAME_IID: Field = 1;
-    pub const BOOL: Field = 2;
-    pub const UINT: Field = 3;
-    pub const INT: Field = 4;
-    pub const DOUBLE: Field = 5;
-    pub const STRING: Field = 6;
-    pub const POINTER: Field = 7;
-    pub const NAME: Field = 10;
-    pub const DICT_ENTRIES: Field = 11;
-    pub const STRING_IID: Field = 17;
-}
-
-/// `PerfSample`.
-pub mod sample {
-    use super::Field;
-    pub const PID: Field = 2;
-    pub const TID: Field = 3;
-    pub const CALLSTACK_IID: Field = 4;
-    pub const CPU_MODE: Field = 5;
-
-    pub const USER_MODE: u64 = 2;
-}
-
-pub mod frame {
-    use super::Field;
-    pub const FUNCTION_IID: Field = 2;
-    pub const MAPPING_IID: Field = 3;
-    pub const ADDRESS: Field = 4;
-    pub const FILE_IID: Field = 5;
-    pub const LINE: Field = 6;
-}
-
-/// `GpuRenderStageEvent`.
-pub mod stage {
-    use super::Field;
-    pub const EVENT_ID: Field = 1;
-    pub const DURATION: Field = 2;
-    pub const CONTEXT: Field = 5;
-    pub const GPU_ID: Field = 11;
-    pub const QUEUE_IID: Field = 13;
-    pub const STAGE_IID: Field = 14;
-    pub const KERNEL_IID: Field = 19;
-    pub const NAME_IID: Field = 20;
-    pub const LAUNCH: Field = 21;
-}
-
-pub mod launch {
-    use super::Field;
-    pub const GRID: Field = 1;
-    pub const WORKGROUP: Field = 2;
-    pub const ARGUMENTS: Field = 3;
-}
-
-/// An argument of a launch.
-pub mod argument {
-    use super::Field;
-    pub const NAME_IID: Field = 1;
-    pub const NAME: Field = 2;
-    pub const INT: Field = 3;
-    pub const UINT: Field = 4;
-    pub const DOUBLE: Field = 5;
-    pub const STRING: Field = 6;
-    pub const STRING_IID: Field = 7;
-}
-
-pub mod interned {
-    use super::Field;
-    pub const CATEGORIES: Field = 1;
-    pub const EVENT_NAMES: Field = 2;
-    pub const ANNOTATION_NAMES: Field = 3;
-    pub const FUNCTIONS: Field = 5;
-    pub const FRAMES: Field = 6;
-    pub const CALLSTACKS: Field = 7;
-    pub const MAPPING_PATHS: Field = 17;
-    pub const SOURCE_PATHS: Field = 18;
-    pub const MAPPINGS: Field = 19;
-    pub const GPU_CONTEXTS: Field = 23;
-    pub const GPU_SPECIFICATIONS: Field = 24;
-    pub const STRINGS: Field = 29;
-    pub const KERNELS: Field = 1000;
-    pub const ARGUMENT_NAMES: Field = 1001;
-    /// The fields of an entry in any of those.
-    pub const IID: Field = 1;
-    pub const TEXT: Field = 2;
-    /// The further fields of a call stack, a mapping, a context, a kernel and a specification.
-    pub const FRAME_IDS: Field = 2;
-    pub const PATH_IIDS: Field = 7;
-    pub const PID: Field = 2;
-    pub const DEMANGLED_NAME: Field = 3;
-    pub const CATEGORY: Field = 4;
-}
-
-pub mod track {
-    use super::Field;
-    pub const UUID: Field = 1;
-    pub const NAME: Field = 2;
-    pub const PROCESS: Field = 3;
-    pub const THREAD: Field = 4;
-    pub const PARENT_UUID: Field = 5;
-    pub const COUNTER: Field = 8;
-    /// The fields of the process, thread and counter descriptors.
-    pub const PID: Field = 1;
-    pub const TID: Field = 2;
-    pub const COMMAND_LINE: Field = 2;
-    pub const THREAD_NAME: Field = 5;
-    pub const PROCESS_NAME: Field = 6;
-    pub const UNIT_NAME: Field = 6;
-}
-
-pub mod clock {
-    use super::Field;
-    pub const CLOCKS: Field = 1;
-    pub const ID: Field = 1;
-    pub const TIMESTAMP: Field = 2;
-    pub const IS_INCREMENTAL: Field = 3;
-
-    pub const BOOTTIME: u64 = 6;
-    /// The first id that belongs to a sequence.
-    pub const OF_SEQUENCE: u64 = 64;
-}
+use super::fields::Field;
 
 const VARINT: u32 = 0;
 const FIXED64: u32 = 1;
@@ -248,6 +78,50 @@ pub fn short_pair(out: &mut Vec<u8>, field: Field, id: u64, value_field: Field, 
     true
 }
 
+/// Up to 16 bytes, which are copied as two words.
+#[derive(Clone, Copy, Default)]
+pub struct Short {
+    bytes: [u8; 16],
+    length: usize,
+}
+
+impl Short {
+    pub fn of(contents: impl FnOnce(&mut Vec<u8>)) -> Self {
+        let (mut short, mut bytes) = (Short::default(), Vec::new());
+        contents(&mut bytes);
+        short.length = bytes.len();
+        short.bytes[..bytes.len()].copy_from_slice(&bytes);
+        short
+    }
+}
+
+/// Appends the message `outer { first: value, fixed, inner { body } }`, which is nearly every packet, with few checks
+/// of the buffer's size. `false` if one of its lengths needs more than a byte. The field numbers are below 16.
+#[inline(always)]
+pub fn short_nest(
+    out: &mut Vec<u8>,
+    [outer, first, inner]: [Field; 3],
+    value: u64,
+    fixed: &Short,
+    body: &[u8],
+) -> bool {
+    const ROOM: usize = 48;
+    if value >= 1 << 56 || body.len() >= 0x80 - 28 {
+        return false;
+    }
+    let ((value, value_bytes), start) = (packed(value), out.len());
+    let after_fixed = 3 + value_bytes + fixed.length.min(16);
+    out.extend_from_slice(&[0; ROOM]);
+    let room = &mut out[start..][..ROOM];
+    room[..3].copy_from_slice(&[(outer << 3 | BYTES) as u8, (after_fixed + body.len()) as u8, (first << 3) as u8]);
+    room[3..][..8].copy_from_slice(&value.to_le_bytes());
+    room[3 + value_bytes..][..16].copy_from_slice(&fixed.bytes);
+    room[after_fixed..][..2].copy_from_slice(&[(inner << 3 | BYTES) as u8, body.len() as u8]);
+    out.truncate(start + after_fixed + 2);
+    out.extend_from_slice(body);
+    true
+}
+
 /// The varint of a value below 2^56 as a little-endian word, and its length.
 #[inline(always)]
 fn packed(value: u64) -> (u64, usize) {
@@ -308,7 +182,22 @@ fn widen_length(buffer: &mut Vec<u8>, start: usize) {
 
 #[cfg(test)]
 mod tests {
+    use super::super::fields::{annotation, event};
     use super::*;
+
+    #[test]
+    fn a_short_nest_is_the_same_as_its_message() {
+        for (value, length) in (0..56).flat_map(|bit| [(1 << bit, 0), ((2 << bit) - 1, 99)]) {
+            let (mut short, mut long, body) = (vec![9], vec![9], vec![7; length]);
+            assert!(short_nest(&mut short, [1, 8, 11], value, &Short::of(|out| out.bytes(2, [5; 14])), &body));
+            long.message(1, |out| {
+                out.uint(8, value);
+                out.bytes(2, [5; 14]);
+                out.bytes(11, &body);
+            });
+            assert_eq!(short, long);
+        }
+    }
 
     #[test]
     fn a_short_pair_is_the_same_as_its_message() {
