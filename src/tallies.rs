@@ -41,7 +41,7 @@ impl Topic {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Subject {
     Named(NameId),
-    /// Older captures have no name, and only the address for an id.
+    /// A wait whose first record was dropped has no name, and only the address for an id.
     Lock {
         name: Option<NameId>,
         pid: i64,

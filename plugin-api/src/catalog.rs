@@ -234,6 +234,11 @@ impl Catalog {
         })
     }
 
+    /// The tid of the thread that a track is or lies under, or 0.
+    pub fn tid_of(&self, id: TrackId) -> i64 {
+        self.thread_of(id).map_or(0, |(_, tid)| tid)
+    }
+
     /// The device that a track is or lies under, with its index.
     pub fn device_of(&self, id: TrackId) -> Option<(TrackId, i64)> {
         self.ancestry(id).find_map(|(id, track)| match track.role {

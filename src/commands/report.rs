@@ -12,7 +12,7 @@ use crate::output::{self, Progress};
 use crate::profile::Profile;
 use crate::roster::Roster;
 use crate::text;
-use crate::views::{View, ViewName, ViewOptions};
+use crate::views::{Answer, View, ViewName, ViewOptions};
 
 /// What [`read`] shows the inputs to: a view, or something that ends with no answer of its own.
 pub trait Watcher: Tap {
@@ -42,17 +42,13 @@ impl Watcher for Box<dyn View> {
 pub fn run(paths: &[PathBuf], options: &Options, view_options: &ViewOptions) -> Result<u8> {
     let profile = Profile::load(options)?;
     let (view, catalog, summary) = read(paths, &profile, view_options.open(profile.markers.clone()))?;
-    let is_overview = view_options.view == ViewName::Summary;
-    if !is_overview {
+    let mut answer = Answer { as_json: view_options.json, heading: String::new(), summary: Some(&summary) };
+    if view_options.view == ViewName::Summary {
+        answer.heading = output::completeness(&summary) + "\n";
+    } else {
         warn_if_incomplete("the trace", &summary);
     }
-    let mut answer = view.finish(&catalog, view_options)?;
-    answer.json["complete"] = summary.complete.into();
-    answer.json["summary"] = serde_json::to_value(&summary)?;
-    if is_overview {
-        answer.text = format!("{}\n{}", output::completeness(&summary), answer.text);
-    }
-    answer.print(view_options.json).map(|()| 0)
+    view.finish(&catalog, view_options, &answer).map(|()| 0)
 }
 
 pub fn warn_if_incomplete(what: &str, summary: &Summary) {

@@ -72,7 +72,7 @@ impl View for Layers {
         }
     }
 
-    fn finish(self: Box<Self>, catalog: &Catalog, options: &ViewOptions) -> Result<Answer> {
+    fn finish(self: Box<Self>, catalog: &Catalog, options: &ViewOptions, answer: &Answer) -> Result<()> {
         ensure!(!self.0.is_empty(), "there are no Arm NN inferences; record with `--profile armnn`");
         let mut networks = Vec::new();
         for ((process, guid), (inferences, layers)) in self.0 {
@@ -84,7 +84,7 @@ impl View for Layers {
         }
         networks.sort_by_key(|network| Reverse(network.inferences.total_ns()));
         networks.truncate(options.top);
-        Answer::of(&Findings { networks })
+        answer.give(&Findings { networks })
     }
 }
 

@@ -89,7 +89,7 @@ impl View for Locks {
         }
     }
 
-    fn finish(mut self: Box<Self>, catalog: &Catalog, options: &ViewOptions) -> Result<Answer> {
+    fn finish(mut self: Box<Self>, catalog: &Catalog, options: &ViewOptions, answer: &Answer) -> Result<()> {
         let is_recorded = catalog.kinds().any(|(_, kind)| kind.name == LOCK_CALL);
         ensure!(is_recorded, "locks were not recorded; record with the profile `default` or `locks`");
         let total_ns = |tally: &Tally| tally.waits_ns.iter().fold(0, |sum: u64, &ns| sum.saturating_add(ns));
@@ -120,14 +120,14 @@ impl View for Locks {
         let mut deadlocks = BTreeMap::<_, Vec<_>>::new();
         for (&(process, cycle, _), (thread, lock, stack, holder_tid)) in &self.stuck {
             deadlocks.entry((process, cycle)).or_default().push(Stuck {
-                tid: catalog.thread_of(*thread).map_or(0, |(_, tid)| tid),
+                tid: catalog.tid_of(*thread),
                 thread: &catalog.track(*thread).name,
                 waits_for: lock,
                 holder_tid: *holder_tid,
                 stack: stack.map(|stack| frames_of(stack, catalog)).unwrap_or_default(),
             });
         }
-        Answer::of(&Findings { contended_locks, locks: locks.collect(), deadlocks: deadlocks.into_values().collect() })
+        answer.give(&Findings { contended_locks, locks: locks.collect(), deadlocks: deadlocks.into_values().collect() })
     }
 }
 
@@ -207,7 +207,7 @@ impl fmt::Display for Findings<'_> {
             writeln!(f)?;
         }
         if self.contended_locks == 0 {
-            return writeln!(f, "No thread waited for a lock.");
+            return writeln!(f, "The trace has no wait for a lock.");
         }
         let mut table = Table::new(["waiting", "waits", "p99", "held", "pid", "lock"]);
         for lock in &self.locks {

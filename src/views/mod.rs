@@ -20,11 +20,13 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 use tracebus_analysis::Markers;
-use tracebus_plugin_api::{Batch, Catalog};
+use tracebus_plugin_api::{Batch, Catalog, Summary};
 
 use crate::text;
 use place::Place;
 pub use table::Table;
+
+const ALL_ROWS: &str = "4294967295";
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum ViewName {
@@ -59,8 +61,9 @@ pub struct ViewOptions {
     /// The question to answer
     #[arg(long, default_value = "summary", value_name = "NAME")]
     pub view: ViewName,
-    /// The most rows to show in each ranking
+    /// The most rows to show in each ranking. The views tree and flat show all, unless this is given
     #[arg(long, default_value_t = 20, value_name = "N")]
+    #[arg(default_value_ifs = [("view", "tree", ALL_ROWS), ("view", "flat", ALL_ROWS)])]
     pub top: usize,
     /// Print JSON
     #[arg(long)]
@@ -102,22 +105,35 @@ pub trait View: Send {
     fn end_input(&mut self, _catalog: &Catalog, _input: Option<&str>) {}
 
     /// Fails, naming the profile or collector to use, if the input has nothing for this view.
-    fn finish(self: Box<Self>, catalog: &Catalog, options: &ViewOptions) -> Result<Answer>;
+    fn finish(self: Box<Self>, catalog: &Catalog, options: &ViewOptions, answer: &Answer) -> Result<()>;
 }
 
-/// The same findings for a terminal and for a program.
-pub struct Answer {
-    pub text: String,
-    /// An object.
-    pub json: serde_json::Value,
+/// Prints findings, for a terminal or for a program.
+pub struct Answer<'a> {
+    pub as_json: bool,
+    /// Comes before the text.
+    pub heading: String,
+    /// Joins the JSON.
+    pub summary: Option<&'a Summary>,
 }
 
-impl Answer {
-    pub fn print(&self, as_json: bool) -> Result<()> {
-        if as_json { text::print(&format!("{:#}\n", self.json)) } else { text::print(&self.text) }
-    }
+#[derive(Serialize)]
+struct WithSummary<'a, T> {
+    #[serde(flatten)]
+    findings: &'a T,
+    complete: bool,
+    summary: &'a Summary,
+}
 
-    pub fn of(findings: &(impl Display + Serialize)) -> Result<Self> {
-        Ok(Answer { text: findings.to_string(), json: serde_json::to_value(findings)? })
+impl Answer<'_> {
+    /// As JSON, the findings must be an object.
+    pub fn give(&self, findings: &(impl Display + Serialize)) -> Result<()> {
+        text::print(&match (self.as_json, self.summary) {
+            (false, _) => format!("{}{findings}", self.heading),
+            (true, None) => serde_json::to_string_pretty(findings)? + "\n",
+            (true, Some(summary)) => {
+                serde_json::to_string_pretty(&WithSummary { findings, complete: summary.complete, summary })? + "\n"
+            }
+        })
     }
 }

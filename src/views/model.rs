@@ -100,13 +100,13 @@ impl View for Model {
         }
     }
 
-    fn finish(self: Box<Self>, catalog: &Catalog, _: &ViewOptions) -> Result<Answer> {
+    fn finish(self: Box<Self>, catalog: &Catalog, _: &ViewOptions, answer: &Answer) -> Result<()> {
         ensure!(
             !self.0.is_empty(),
             "there is no Arm NN model; record with `--profile armnn`, and name the output folder"
         );
         let streams = self.0.into_iter().map(|(track, stream)| stream.describe(track, catalog)).collect();
-        Answer::of(&Findings { streams })
+        answer.give(&Findings { streams })
     }
 }
 

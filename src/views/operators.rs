@@ -73,14 +73,14 @@ impl View for Operators {
         }
     }
 
-    fn finish(self: Box<Self>, _: &Catalog, options: &ViewOptions) -> Result<Answer> {
+    fn finish(self: Box<Self>, _: &Catalog, options: &ViewOptions, answer: &Answer) -> Result<()> {
         ensure!(!self.totals.is_empty(), "there is no GPU work; record with `--profile gpu`");
         let total_ns = self.totals.values().map(|sum| sum.1).fold(0, u64::saturating_add);
         let entries = self.totals.into_iter().map(|(key, (count, total_ns))| Entry { key, count, total_ns });
         let mut operators: Vec<_> = entries.collect();
         operators.sort_unstable_by(|a, b| (Reverse(a.total_ns), &a.key).cmp(&(Reverse(b.total_ns), &b.key)));
         operators.truncate(options.top);
-        Answer::of(&Findings { total_ns, operators })
+        answer.give(&Findings { total_ns, operators })
     }
 }
 

@@ -90,7 +90,7 @@ impl View for Overview {
         self.inputs += 1;
     }
 
-    fn finish(self: Box<Self>, _: &Catalog, options: &ViewOptions) -> Result<Answer> {
+    fn finish(self: Box<Self>, _: &Catalog, options: &ViewOptions, answer: &Answer) -> Result<()> {
         let sections = SECTIONS.iter().zip(&self.tallies).map(|(&(topic, key, ..), tallies)| {
             let top = tallies.largest(options.top).into_iter().map(|(name, tally)| Entry {
                 name,
@@ -118,7 +118,7 @@ impl View for Overview {
             ("layers", self.has_layers),
         ];
         let more = more.into_iter().filter_map(|(view, applies)| applies.then_some(view)).collect();
-        Answer::of(&Findings { sections, more })
+        answer.give(&Findings { sections, more })
     }
 }
 

@@ -36,7 +36,7 @@ impl View for Samples {
         sampled_stacks(catalog, batch).for_each(|stack| *self.0.entry(stack).or_default() += 1);
     }
 
-    fn finish(self: Box<Self>, catalog: &Catalog, options: &ViewOptions) -> Result<Answer> {
+    fn finish(self: Box<Self>, catalog: &Catalog, options: &ViewOptions, answer: &Answer) -> Result<()> {
         ensure!(!self.0.is_empty(), "there are no CPU samples; record with `--profile cpu`");
         let mut functions = HashMap::<_, Function>::default();
         for (&stack, &count) in &self.0 {
@@ -52,7 +52,7 @@ impl View for Samples {
         let mut functions: Vec<_> = functions.into_values().collect();
         functions.sort_unstable_by_key(|it| (Reverse((it.self_samples, it.total_samples)), it.function, it.module));
         functions.truncate(options.top);
-        Answer::of(&Findings { samples: self.0.values().sum(), functions })
+        answer.give(&Findings { samples: self.0.values().sum(), functions })
     }
 }
 

@@ -201,7 +201,7 @@ impl View for Stalls {
         }
     }
 
-    fn finish(self: Box<Self>, catalog: &Catalog, options: &ViewOptions) -> Result<Answer> {
+    fn finish(self: Box<Self>, catalog: &Catalog, options: &ViewOptions, answer: &Answer) -> Result<()> {
         ensure!(
             !self.sampled.is_empty() || !self.traced.is_empty(),
             "there are no PC samples or traced instructions; record with `--profile pc-sampling`"
@@ -211,7 +211,7 @@ impl View for Stalls {
             (site.resolve(catalog), Sampled { samples, stall_reason: None, reasons })
         });
         let traced = self.traced.into_iter().map(|(site, cost)| (site.resolve(catalog), cost));
-        Answer::of(&Findings {
+        answer.give(&Findings {
             sampled: Rankings::of(sampled.collect(), options.top),
             traced: Rankings::of(traced.collect(), options.top),
         })

@@ -134,7 +134,7 @@ impl View for Steps {
         }
     }
 
-    fn finish(self: Box<Self>, _: &Catalog, options: &ViewOptions) -> Result<Answer> {
+    fn finish(self: Box<Self>, _: &Catalog, options: &ViewOptions, answer: &Answer) -> Result<()> {
         let Steps { marker, steps, wholes, gaps, .. } = *self;
         ensure!(
             !steps.is_empty() || (marker == STEP_MARKER && !wholes.is_empty()),
@@ -151,7 +151,7 @@ impl View for Steps {
             steps.truncate(options.top);
         }
         steps.sort_by_key(|step| (step.place.clone(), step.start_ns));
-        Answer::of(&Findings { total, steps, gaps, all_steps, has_several_places, has_steps })
+        answer.give(&Findings { total, steps, gaps, all_steps, has_several_places, has_steps })
     }
 }
 

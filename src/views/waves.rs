@@ -176,7 +176,7 @@ impl View for Waves {
         }
     }
 
-    fn finish(self: Box<Self>, catalog: &Catalog, options: &ViewOptions) -> Result<Answer> {
+    fn finish(self: Box<Self>, catalog: &Catalog, options: &ViewOptions, answer: &Answer) -> Result<()> {
         ensure!(!self.0.is_empty(), "there are no waves; record with `--profile thread-trace`");
         let (mut launches, mut slowest_blocks) = (Vec::new(), Vec::new());
         for ((_, kernel, dispatch), tally) in self.0 {
@@ -193,7 +193,7 @@ impl View for Waves {
         launches.truncate(options.top);
         slowest_blocks.sort_by_key(|slow| (Reverse(slow.duration_ns - slow.median_block_ns), slow.block.start_ns));
         slowest_blocks.truncate(options.top);
-        Answer::of(&Findings { waves, launch_count, launches, slowest_blocks })
+        answer.give(&Findings { waves, launch_count, launches, slowest_blocks })
     }
 }
 

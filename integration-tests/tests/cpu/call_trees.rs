@@ -79,6 +79,7 @@ fn the_figures_of_each_path_are_exact() {
         ])
     };
     assert_eq!((rows("tree --merge-threads"), rows("flat")), (merged(1), merged(0)));
+    assert_eq!(rows("tree --top 3"), json!([apart[0], apart[3], apart[4]]));
     let leaf = &scratch.view("flat")["rows"][1];
     assert_eq!((&leaf["mean_ns"], &leaf["stddev_ns"]), (&json!(30.0), &json!(20.0)));
 }
@@ -106,4 +107,17 @@ fn thread_calls_meet_the_pthreads_rules_of_the_samples() {
     scratch.record("--profile locks --format sqlite", &[&workload("parallel_locks"), "10", "4", "10"]).complete();
     let rules = crate::support::samples().join("rules/minimal-pthreads-rules.json");
     scratch.run("validate out --rules", &[rules.to_str().unwrap()]).expect(0);
+}
+
+#[test]
+fn the_function_main_is_not_added_to_the_life_of_its_thread() {
+    let scratch = Scratch::new();
+    scratch.export("--format none", |sink, thread| {
+        for (kind, end_ns) in [("thread", 100), ("function", 80)] {
+            let (kind, main) = (sink.kind(Kind::new(kind, Shape::Slice)), sink.name("main"));
+            sink.emit(kind, Event::span(thread, main, 0, end_ns), &[]);
+        }
+    });
+    let rows = crate::harness::columns(&scratch.view("flat")["rows"], "count sum_ns self_ns");
+    assert_eq!(rows, json!([[1, 100, 20], [1, 80, 80]]));
 }

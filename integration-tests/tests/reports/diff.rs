@@ -6,7 +6,7 @@ use tracebus_plugin_api::{Event, Kind, Shape, Type, Value};
 use super::steps::trace;
 use crate::harness::{Scratch, columns};
 use crate::support::job::{Fault, Job};
-use crate::support::workload_with_nvtx;
+use crate::support::{workload, workload_with_nvtx};
 
 fn slower(diff: &Json) -> Vec<&str> {
     let entries = ["kernels", "ranges", "locks"].into_iter().flat_map(|key| diff[key].as_array().unwrap());
@@ -99,4 +99,35 @@ fn locks_are_matched_by_name_and_new_contention_is_a_regression() {
         std::fs::rename(scratch.path("made.tbus"), scratch.path(file)).unwrap();
     }
     assert_eq!(slower(&scratch.json("diff before after", &[])), ["cache", "queue"]);
+}
+
+#[test]
+fn a_stall_that_recurs_is_a_regression_of_a_range_or_of_a_function() {
+    let scratch = Scratch::new();
+    for (kind, section) in [("marker", "ranges"), ("function", "slices")] {
+        for (file, stall_ns) in [("before", 0), ("after", 50_000)] {
+            scratch.export("--format none", |sink, thread| {
+                let (kind, work) = (sink.kind(Kind::new(kind, Shape::Slice)), sink.name("work"));
+                for at in 0..100 {
+                    let duration_ns = 5000 + at % 7 + if at % 10 == 9 { stall_ns } else { 0 };
+                    sink.emit(kind, Event::span(thread, work, at * 100_000, at * 100_000 + duration_ns), &[]);
+                }
+            });
+            std::fs::rename(scratch.path("made.tbus"), scratch.path(file)).unwrap();
+        }
+        assert_eq!(
+            columns(&scratch.json("diff before after", &[])[section], "name verdict"),
+            json!([["work", "slower"]])
+        );
+    }
+}
+
+#[test]
+fn what_was_not_recorded_is_not_compared() {
+    let (scratch, program) = (Scratch::new(), workload("scenarios"));
+    for (folder, profile) in [("with", "default"), ("without", "gpu")] {
+        scratch.run(&format!("record --profile {profile} -o {folder} --"), &[&program, "contend"]).complete();
+    }
+    scratch.run("diff with with --threshold 5", &[]).expect(0).prints(&["in 1 lock"]);
+    scratch.run("diff without with", &[]).expect(1).says(&["locks were recorded in only one", "nothing to compare"]);
 }

@@ -14,6 +14,10 @@ pub const GPU_MEMSET: &str = "gpu.memset";
 pub const GPU_COUNTER: &str = "gpu.counter";
 /// The same for an interval of a whole device, as a counter that holds from the interval's start.
 pub const GPU_COUNTER_SAMPLE: &str = "gpu.counter_sample";
+/// The life of a thread.
+pub const THREAD: &str = "thread";
+/// The start or join of one.
+pub const THREAD_CALL: &str = "thread.call";
 pub const MARKER: &str = "marker";
 pub const CPU_SAMPLE: &str = "cpu.sample";
 pub const FUNCTION: &str = "function";

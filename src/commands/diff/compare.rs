@@ -9,7 +9,8 @@ use serde::Serialize;
 use super::series::{Piece, regroup};
 use crate::tallies::Topic;
 
-const MAX_PARTS: usize = 32;
+/// The numbers of parts that are tried. A stall that recurs, as at every tenth step, is in most parts only if they are long.
+const PARTS: [usize; 3] = [32, 8, 4];
 /// Fewer have no scatter to speak of.
 pub const MIN_PARTS: usize = 3;
 /// The scatter is the deviation that this share of the pairs stay within. For normal noise that is about one sigma.
@@ -67,9 +68,9 @@ fn noise_of(standard_error: f64, parts: f64) -> f64 {
 }
 
 /// The logarithm of the ratio of the times, and of its noise.
-fn estimate(topic: Topic, before: &[Piece], after: &[Piece]) -> (f64, Option<f64>) {
+fn estimate(topic: Topic, before: &[Piece], after: &[Piece], parts: usize) -> (f64, Option<f64>) {
     let [calls_before, calls_after] = [before, after].map(|pieces| Piece::sum(pieces).count as f64);
-    let parts = before.len().min(after.len()).min(MAX_PARTS);
+    let parts = before.len().min(after.len()).min(parts);
     let [old, new] =
         [before, after].map(|all| regroup(all, parts).map(|it| (it.total_ns as f64 / it.count as f64).max(1.0)));
     // A pair weighs as its shorter side, so that a disturbed call gains no weight.
@@ -100,9 +101,17 @@ fn estimate_waits(before: &[Piece], after: &[Piece]) -> (f64, Option<f64>) {
 }
 
 pub fn compare(topic: Topic, before: &[Piece], after: &[Piece], bar: Bar) -> Comparison {
+    let finest = compare_in_parts(topic, before, after, bar, PARTS[0]);
+    let is_unsure = finest.verdict == Verdict::Unsure;
+    let coarser = PARTS[1..].iter().filter(|_| is_unsure);
+    let mut coarser = coarser.map(|&parts| compare_in_parts(topic, before, after, bar, parts));
+    coarser.find(|it| matches!(it.verdict, Verdict::Slower | Verdict::Faster)).unwrap_or(finest)
+}
+
+fn compare_in_parts(topic: Topic, before: &[Piece], after: &[Piece], bar: Bar, parts: usize) -> Comparison {
     let (old, new) = (Piece::sum(before), Piece::sum(after));
     let estimate =
-        || if topic == Topic::Locks { estimate_waits(before, after) } else { estimate(topic, before, after) };
+        || if topic == Topic::Locks { estimate_waits(before, after) } else { estimate(topic, before, after, parts) };
     let estimated = (old.count > 0 && new.count > 0).then(estimate);
     let percent = |logarithm: f64| (logarithm.exp_m1() * 1e4).round() / 100.0;
     let matters =

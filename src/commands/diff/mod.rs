@@ -25,6 +25,7 @@ const USUAL_THRESHOLD: f64 = 10.0;
 const LEAST_PART: u64 = 1000;
 /// Waits for locks differ much between runs.
 const LEAST_PART_FOR_LOCKS: u64 = 50;
+const TOPICS: [Topic; 4] = [Topic::Kernels, Topic::Ranges, Topic::Others, Topic::Locks];
 const ALL_KERNELS: &str = "(all kernels)";
 
 #[derive(Args)]
@@ -37,7 +38,7 @@ pub struct DiffOptions {
     /// 10% are shown and the status is 0
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     threshold: Option<f64>,
-    /// The most rows to show for kernels, for ranges and for locks
+    /// The most rows to show in each table
     #[arg(long, default_value_t = 20, value_name = "N")]
     top: usize,
     /// Print JSON
@@ -56,9 +57,11 @@ struct Findings<'a> {
     threshold_percent: f64,
     slower: u64,
     faster: u64,
+    unsure: u64,
     complete: bool,
     kernels: Vec<Entry<'a>>,
     ranges: Vec<Entry<'a>>,
+    slices: Vec<Entry<'a>>,
     locks: Vec<Entry<'a>>,
     #[serde(skip)]
     top: usize,
@@ -83,19 +86,29 @@ pub fn run(diff: &DiffOptions, options: &Options) -> Result<u8> {
     };
     let (before, after) = (read(&diff.before)?, read(&diff.after)?);
     // A run whose profiler failed must not pass for a faster one.
-    let has_work = |series: &Series| series.by_name.keys().any(|(topic, _)| *topic != Topic::Locks);
-    ensure!(
-        has_work(&before) == has_work(&after),
-        "only one of the two has kernels or ranges; record both with the same profile"
-    );
+    for (topic, noun) in [(Topic::Kernels, "kernels"), (Topic::Ranges, "ranges"), (Topic::Others, "slices")] {
+        let [first, second] = [&before, &after].map(|series| series.by_name.keys().any(|key| key.0 == topic));
+        ensure!(first == second, "only one of the two has {noun}; record both with the same profile");
+        if first {
+            break;
+        }
+    }
     let threshold_percent = diff.threshold.unwrap_or(USUAL_THRESHOLD);
-    let sections =
-        [Topic::Kernels, Topic::Ranges, Topic::Locks].map(|it| entries(it, &before, &after, threshold_percent));
+    let mut sections = TOPICS.map(|topic| entries(topic, &before, &after, threshold_percent));
+    if before.has_locks != after.has_locks {
+        text::tell("note: locks were recorded in only one of the two, and are not compared");
+        sections[3].clear();
+    }
+    ensure!(
+        sections.iter().any(|entries| !entries.is_empty()),
+        "there is nothing to compare: no kernels, ranges, traced functions or waits for locks"
+    );
     let with = |verdict| sections.iter().flatten().filter(|it| it.comparison.verdict == verdict).count() as u64;
-    let (slower, faster) = (with(Verdict::Slower), with(Verdict::Faster));
-    let [kernels, ranges, locks] = sections;
-    let findings = Findings { threshold_percent, slower, faster, complete, kernels, ranges, locks, top: diff.top };
-    Answer::of(&findings)?.print(diff.json)?;
+    let [slower, faster, unsure] = [Verdict::Slower, Verdict::Faster, Verdict::Unsure].map(with);
+    let ([kernels, ranges, slices, locks], top) = (sections, diff.top);
+    let findings =
+        Findings { threshold_percent, slower, faster, unsure, complete, kernels, ranges, slices, locks, top };
+    Answer { as_json: diff.json, heading: String::new(), summary: None }.give(&findings)?;
     Ok(u8::from(diff.threshold.is_some() && slower > 0))
 }
 
@@ -124,15 +137,22 @@ fn entries<'a>(topic: Topic, before: &'a Series, after: &'a Series, percent: f64
 
 impl fmt::Display for Findings<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let sections = [("kernel", &self.kernels), ("range", &self.ranges), ("lock", &self.locks)];
-        let [kernels, ranges, locks] =
-            sections.map(|(noun, all)| count(all.iter().filter(|it| it.name != ALL_KERNELS).count() as u64, noun));
+        let sections =
+            [("kernel", &self.kernels), ("range", &self.ranges), ("slice", &self.slices), ("lock", &self.locks)];
+        let sections = sections.into_iter().filter(|(_, entries)| !entries.is_empty());
+        let counts = sections
+            .clone()
+            .map(|(noun, all)| count(all.iter().filter(|it| it.name != ALL_KERNELS).count() as u64, noun));
         match (self.slower, self.faster) {
             (0, 0) => write!(f, "no change beyond")?,
             (slower, faster) => write!(f, "{slower} slower and {faster} faster, beyond")?,
         }
-        writeln!(f, " {}% and the noise, in {kernels}, {ranges} and {locks}", self.threshold_percent)?;
-        for (noun, entries) in sections.into_iter().filter(|(_, entries)| !entries.is_empty()) {
+        write!(f, " {}% and the noise, in {}", self.threshold_percent, counts.collect::<Vec<_>>().join(", "))?;
+        match self.unsure {
+            0 => writeln!(f)?,
+            unsure => writeln!(f, "; {unsure} unsure")?,
+        }
+        for (noun, entries) in sections {
             let mut table = Table::new(["", "change", "noise", "before", "after", "count", noun]);
             for Entry { name, comparison: it } in entries.iter().take(self.top) {
                 let verdict = ["SLOWER", "faster", "new", "gone", "unsure", ""][it.verdict as usize];

@@ -1,8 +1,9 @@
-//! The durations of each kernel, range and lock of a run, in their order.
+//! The durations of each kernel, range, other slice and lock of a run, in their order.
 
 use foldhash::HashMap;
 use indexmap::IndexMap;
 use tracebus_analysis::{Interval, Markers};
+use tracebus_plugin_api::kinds::{LOCK_CALL, THREAD_CALL};
 use tracebus_plugin_api::{Catalog, Message, NameId};
 
 use super::compare::MIN_PARTS;
@@ -46,13 +47,14 @@ pub struct Series {
     pub all_kernels: Vec<Piece>,
     /// From the first event to the last, summed over the inputs.
     pub run_ns: u64,
+    pub has_locks: bool,
     span: Option<Interval>,
 }
 
 impl Series {
     pub fn new(markers: Markers) -> Self {
         let (open, steps, by_name, all_kernels) = Default::default();
-        Series { markers, open, steps, by_name, all_kernels, run_ns: 0, span: None }
+        Series { markers, open, steps, by_name, all_kernels, run_ns: 0, has_locks: false, span: None }
     }
 }
 
@@ -80,15 +82,17 @@ impl Tap for Series {
         let events = batch.rows(kind).map(|row| row.event()).filter(|event| event.timed);
         self.span = events.map(|it| Interval::new(it.start_ns, it.end_ns())).chain(self.span).reduce(Interval::hull);
         let Some(topic) = Topic::of(kind) else { return };
+        let is_own_work = kind.name != THREAD_CALL && !kind.name.starts_with("tracebus.");
         tallies::visit(catalog, batch, |subject, event, _| {
             let is_step = matches!(topic, Topic::Ranges | Topic::Others)
                 && *self.steps.entry(event.name).or_insert_with(|| self.markers.is_step(catalog.name(event.name)));
             let key = match topic {
                 // Each step has a name of its own, and a second mark on the GPU's row.
                 _ if is_step && catalog.device_of(event.track).is_none() => (Topic::Ranges, None),
-                Topic::Ranges if event.unfinished => return,
-                Topic::Kernels | Topic::Ranges | Topic::Locks => (topic, subject.name()),
-                _ => return,
+                Topic::Ranges | Topic::Others if event.unfinished => return,
+                Topic::Others if !is_own_work => return,
+                Topic::Kernels | Topic::Ranges | Topic::Locks | Topic::Others => (topic, subject.name()),
+                Topic::Copies | Topic::Calls => return,
             };
             self.open.entry(key).or_default().push(Interval::new(event.start_ns, event.end_ns()));
         });
@@ -103,13 +107,16 @@ impl Watcher for Series {
     fn end_input(&mut self, catalog: &Catalog, _: Option<&str>) {
         let kernels = self.open.iter().filter(|((topic, _), _)| *topic == Topic::Kernels);
         self.all_kernels.extend(pieces_of(kernels.flat_map(|(_, calls)| calls).copied().collect()));
+        self.has_locks |= catalog.kinds().any(|(_, kind)| kind.name == LOCK_CALL);
+        // Beside kernels, the slices of the host are mostly their launches, and waits for them.
+        self.open.retain(|(topic, _), _| *topic != Topic::Others || self.all_kernels.is_empty());
         let mut named = IndexMap::<_, Vec<_>>::new();
         for ((topic, name), mut calls) in self.open.drain(..) {
             let unnamed = if topic == Topic::Locks { UNNAMED_LOCKS } else { &self.markers.step };
             let name = name.map_or(unnamed, |name| catalog.name(name));
             // Ranges such as `batch 17` are calls of one thing.
             let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
-            let is_numbered = topic == Topic::Ranges && stem != name && calls.len() < MIN_PARTS;
+            let is_numbered = matches!(topic, Topic::Ranges | Topic::Others) && stem != name && calls.len() < MIN_PARTS;
             let name = if is_numbered { format!("{stem}N") } else { name.to_owned() };
             named.entry((topic, name)).or_default().append(&mut calls);
         }

@@ -142,7 +142,7 @@ impl View for Ranks {
         self.reader.finish().chunk_by(is_one_rank).for_each(|timelines| self.add(catalog, timelines));
     }
 
-    fn finish(self: Box<Self>, _: &Catalog, options: &ViewOptions) -> Result<Answer> {
+    fn finish(self: Box<Self>, _: &Catalog, options: &ViewOptions, answer: &Answer) -> Result<()> {
         ensure!(
             self.members.len().max(self.roster.present().len()) > 1,
             "this view compares ranks, and there are not two; give it the folder of the whole job"
@@ -157,7 +157,7 @@ impl View for Ranks {
         let warnings = self.warnings(&ranks);
         ranks.sort_by_key(|it| (Reverse((it.lateness.blamed, it.lateness.wait_ns)), it.rank));
         let collectives = self.meetings.matched();
-        Answer::of(&Findings {
+        answer.give(&Findings {
             verdict: findings::verdict(&ranks, collectives),
             late_ranks: ranks.iter().filter(|it| it.lateness.blamed).map(|it| it.rank).collect(),
             missing_ranks: self.roster.missing().flatten().take(MAX_MISSING_LISTED).collect(),
