@@ -8,6 +8,7 @@ mod dumps;
 mod image;
 mod inbox;
 mod launch;
+mod schedule;
 mod signals;
 mod tree;
 mod windows;
@@ -131,11 +132,10 @@ pub fn record(
     let all_ended = loop {
         let mut ready =
             [inbox.as_fd(), signals.as_fd(), control.as_fd()].map(|file| PollFd::new(file, PollFlags::POLLIN));
-        _ = poll(&mut ready, tree.patience_ms().min(context.windows.patience_ms()));
+        _ = poll(&mut ready, tree.patience_ms());
         if ready[2].any() == Some(true) {
             control.take_orders(&mut context);
         }
-        context.windows.follow_schedule(&context.timebase);
         let run = Run { pid, now_ns: now_ns() };
         if signals.handle(status.is_none().then_some(pid), run.now_ns) {
             deadline_ns = deadline_ns.min(run.now_ns + if status.is_none() { INSISTED_NS } else { 0 });

@@ -1,5 +1,4 @@
-//! Opens and shuts the gate as the profile and the user say, and tells the sink of each window and pause,
-//! whoever made it.
+//! Opens and shuts the gate as the user says, and tells the sink of each window and pause, whoever made it.
 
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
@@ -14,6 +13,7 @@ use tracebus_plugin_api::{AgentVariable, Event, Kind, Launch, Role, Shape, Sink,
 
 use super::RECORDER;
 use super::clock::{Timebase, now_ns};
+use super::schedule::Schedule;
 use crate::profile::{Capture, Start};
 
 /// How long the maker of an edge has to log it.
@@ -27,11 +27,7 @@ pub struct Windows {
     edges_read: u32,
     /// A time before any edge that has not been read.
     read_ns: i64,
-    /// The window that the recorder holds.
-    hold: Option<Hold>,
-    timed_windows: u64,
-    open_at_ns: Option<i64>,
-    shut_at_ns: Option<i64>,
+    _schedule: Schedule,
 }
 
 impl Windows {
@@ -49,31 +45,24 @@ impl Windows {
         let gate = Gate::map(&CString::new(path.as_os_str().as_bytes())?).context("cannot map the gate")?;
         launch.environment.push((variables::name(variables::GATE), path.into()));
         arrange_trigger(capture, launch);
-        let mut windows = Windows {
+        // Otherwise the sink's window has been open since the beginning of time.
+        if !capture.is_timed() || capture.delay.is_some() {
+            sink.windows_mut().open = Spans::default();
+        }
+        let (read_ns, _schedule) = (now_ns(), Schedule::start(capture, gate, time.source)?);
+        Ok(Windows {
             gate,
             capture: capture.clone(),
             host: launch.host,
             track: None,
             edges_read: 0,
-            read_ns: now_ns(),
-            hold: None,
-            timed_windows: 0,
-            open_at_ns: capture.is_timed().then(|| now_ns() + capture.delay.map_or(0, |delay| delay.ns)),
-            shut_at_ns: None,
-        };
-        if capture.is_timed() && capture.delay.is_none() {
-            // The sink's window has been open since the beginning of time.
-            windows.follow_schedule(time);
-        } else {
-            sink.windows_mut().open = Spans::default();
-        }
-        Ok(windows)
+            read_ns,
+            _schedule,
+        })
     }
 
     pub fn open(&mut self, time: &Timebase) {
-        if self.hold != Some(Hold(self.gate.edges())) {
-            self.hold = Some(self.gate.hold(time.source));
-        }
+        self.gate.hold(time.source);
     }
 
     pub fn shut(&mut self, time: &Timebase) {
@@ -86,23 +75,6 @@ impl Windows {
         (0..holds as u32)
             .take_while(|_| self.gate.edges() == hold.0)
             .for_each(|_| self.gate.release(hold, time.source));
-    }
-
-    /// How long the recorder may sleep.
-    pub fn patience_ms(&self) -> u8 {
-        let due_ns = self.open_at_ns.into_iter().chain(self.shut_at_ns).min().unwrap_or(i64::MAX);
-        ((due_ns - now_ns()) / 1_000_000).clamp(0, u8::MAX.into()) as u8
-    }
-
-    pub fn follow_schedule(&mut self, time: &Timebase) {
-        let now_ns = now_ns();
-        if self.shut_at_ns.take_if(|due_ns| *due_ns <= now_ns).is_some() && self.gate.edges() == self.edges_read {
-            self.shut(time);
-        }
-        if self.open_at_ns.take_if(|due_ns| *due_ns <= now_ns).is_some() {
-            self.open(time);
-            self.timed_windows += 1;
-        }
     }
 
     /// Brings the clock and the sink's windows up to now. Call this after seeing records, and before reading them.
@@ -122,13 +94,7 @@ impl Windows {
             let time_ns = self.edge_ticks(edge).map_or_else(now_ns, |ticks| time.map.to_ns(ticks));
             if edge % 2 == 0 {
                 sink.windows_mut().open.open(time_ns);
-                self.shut_at_ns = self.capture.duration.map(|duration| time_ns + duration.ns);
             } else {
-                let Capture { repeat, delay, .. } = self.capture;
-                if self.capture.is_timed() && (repeat == 0 || self.timed_windows < repeat) {
-                    self.open_at_ns.get_or_insert(time_ns + delay.map_or(0, |delay| delay.ns));
-                }
-                self.shut_at_ns = None;
                 self.end_window(time_ns, sink);
             }
         }

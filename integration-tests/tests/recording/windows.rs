@@ -125,6 +125,13 @@ fn timed_windows_repeat_and_hold_exactly_what_happened_in_them() {
 }
 
 #[test]
+fn each_window_of_a_range_ends_after_the_duration() {
+    let (scratch, script) = (Scratch::new(), format!("push step {} step pop", ["sleep"; 12].join(" ")));
+    let run = record(&scratch, &options("range=long count=0 duration=400ms"), &[&*script; 2].join(" ")).complete();
+    assert_eq!(steps(&run), json!([0, 2]));
+}
+
+#[test]
 fn a_pause_holds_for_the_process_and_may_be_repeated() {
     let scratch = Scratch::new();
     let script = "step pause pause step resume resume step pause step";

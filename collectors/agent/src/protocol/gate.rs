@@ -74,8 +74,8 @@ impl Gate {
         Some(self.log[(edge % EDGES) as usize].swap(0, Acquire)).filter(|&ticks| ticks != 0)
     }
 
-    /// Sleeps until the count of edges is no longer `edges`, [`Gate::wake`] is called, or the time is up.
-    pub(crate) fn wait(&self, edges: u32, timeout_ms: i64) {
+    /// Sleeps until the count of edges is no longer `edges`, it is woken, or the time, under a second, is up.
+    pub fn wait(&self, edges: u32, timeout_ms: i64) {
         sys::futex_wait(self.edge_count(), edges, timeout_ms);
     }
 
