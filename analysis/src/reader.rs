@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
-use tracebus_plugin_api::kinds::{GPU_API, GPU_COPY, GPU_KERNEL, GPU_MEMSET, LOCK_HELD, MARKER, armnn};
+use tracebus_plugin_api::kinds::{GPU_API, GPU_COPY, GPU_KERNEL, GPU_MEMSET, LOCK_HELD, MARKER, THREAD, armnn};
 use tracebus_plugin_api::{Batch, Catalog, Event, FlowId, Kind, NameId, Row, Shape, TrackId, Value};
 
 use crate::intervals::keep_outermost;
@@ -17,7 +17,7 @@ const GROUP_FIELDS: [&str; 2] = ["Process Group Name", "Process Group Ranks"];
 /// Whether a kind's events are things that a thread or GPU does, and not lifetimes or copies of other slices.
 pub fn is_activity(kind: &Kind) -> bool {
     kind.shape == Shape::Slice
-        && !["thread", LOCK_HELD, armnn::NETWORK, "gpu_user_annotation"].contains(&kind.name.as_str())
+        && ![THREAD, LOCK_HELD, armnn::NETWORK, "gpu_user_annotation"].contains(&kind.name.as_str())
 }
 
 /// What to keep. Each includes those before it.
@@ -89,6 +89,8 @@ impl Reader {
     fn take_host_slices(&mut self, catalog: &Catalog, kind: &Kind, batch: &Batch) {
         let correlation = kind.position("correlation").filter(|_| kind.name == GPU_API && self.detail > Detail::Steps);
         let (is_marker, shapes) = (kind.name == MARKER, kind.position("Input Dims"));
+        // A marker has one if there was no room for another name.
+        let text = kind.position("text").filter(|_| is_marker);
         let keeps_slices = self.detail
             >= match kind.name.as_str() {
                 MARKER => Detail::Markers,
@@ -100,7 +102,10 @@ impl Reader {
             let (Event { name, track: thread, unfinished, .. }, interval) = (event, interval_of(event));
             // A step's mark on the GPU's row runs on into the next step of the host.
             let Place { timeline, device: None } = self.place(catalog, thread) else { continue };
-            let range = *self.ranges[name.index()].get_or_insert_with(|| self.markers.range(catalog.name(name)));
+            let range = match row.get(text) {
+                Value::Text(text) => self.markers.range(text),
+                _ => *self.ranges[name.index()].get_or_insert_with(|| self.markers.range(catalog.name(name))),
+            };
             if range == Range::Collective && self.detail > Detail::Steps {
                 let collective = self.collective(event, catalog.name(name), "");
                 self.timelines[timeline].collectives.push(collective);

@@ -36,7 +36,7 @@ impl CollectorConfig for Settings {
             )
         });
         let (names, domains, threads, started) = Default::default();
-        let words = Vocabulary { names, name_bytes: 0, domains, unnamed: sink.name("marker") };
+        let words = Vocabulary { names, name_bytes: 0, overflowed: false, domains, unnamed: sink.name("marker") };
         Ok(Box::new(Markers { range, mark, words, threads, started, lost: 0 }))
     }
 }
@@ -54,6 +54,7 @@ struct Markers {
 struct Vocabulary {
     names: HashMap<Box<[u8]>, NameId>,
     name_bytes: usize,
+    overflowed: bool,
     /// By process and dictionary entry.
     domains: HashMap<(TrackId, u32), NameId>,
     unnamed: NameId,
@@ -87,18 +88,22 @@ impl Vocabulary {
             .then(|| *self.domains.entry((stream.process, entry)).or_insert_with(|| sink.name(&stream.text(entry))))
     }
 
-    #[inline]
+    /// The name for a new text, and the text itself if there is no room for more names.
+    #[cold]
+    fn learn(&mut self, text: &[u8], sink: &mut Sink) -> (NameId, Option<Box<str>>) {
+        if self.name_bytes >= MAX_NAME_BYTES {
+            self.overflowed = true;
+            return (self.unnamed, Some(String::from_utf8_lossy(text).into()));
+        }
+        self.name_bytes += BYTES_PER_NAME + 2 * text.len();
+        (*self.names.entry(text.into()).or_insert(sink.name(&String::from_utf8_lossy(text))), None)
+    }
+
+    #[inline(always)]
     fn begin(&mut self, marker: Marker, domain: Option<NameId>, stream: &Stream, sink: &mut Sink) -> Begun {
         let (name, text) = match self.names.get(marker.text) {
             Some(&name) => (name, None),
-            None if self.name_bytes < MAX_NAME_BYTES => {
-                self.name_bytes += BYTES_PER_NAME + 2 * marker.text.len();
-                (
-                    *self.names.entry(marker.text.into()).or_insert(sink.name(&String::from_utf8_lossy(marker.text))),
-                    None,
-                )
-            }
-            None => (self.unnamed, Some(String::from_utf8_lossy(marker.text).into())),
+            None => self.learn(marker.text, sink),
         };
         Begun {
             thread: stream.thread,
@@ -112,8 +117,18 @@ impl Vocabulary {
 }
 
 impl Begun {
-    #[inline]
+    #[inline(always)]
     fn emit(&self, kind: KindId, end_ns: i64, unfinished: bool, sink: &mut Sink) {
+        let event = Event::span(self.thread, self.name, self.start_ns, end_ns).unfinished(unfinished);
+        // With constant values, the usual range is written without a look at each field.
+        match (self.domain, self.payload, &self.text) {
+            (None, Payload::None, None) => sink.emit(kind, event, &[Value::Absent; 5]),
+            _ => self.emit_with_fields(kind, event, sink),
+        }
+    }
+
+    #[inline(never)]
+    fn emit_with_fields(&self, kind: KindId, event: Event, sink: &mut Sink) {
         let text = self.text.as_deref().map_or(Value::Absent, Value::Text);
         let mut values =
             [self.domain.map_or(Value::Absent, Value::Name), Value::Absent, Value::Absent, Value::Absent, text];
@@ -124,7 +139,7 @@ impl Begun {
             Payload::Uint(value) => values[2] = Value::Uint(value),
             Payload::Float(value) => values[3] = Value::Float(value),
         }
-        sink.emit(kind, Event::span(self.thread, self.name, self.start_ns, end_ns).unfinished(unfinished), &values);
+        sink.emit(kind, event, &values);
     }
 }
 
@@ -150,20 +165,30 @@ impl Collector for Markers {
         let stack = self.threads.entry(stream.thread).or_default();
         for record in records(words) {
             let domain = self.words.domain(record.head.small, stream, sink);
-            let begun = Marker::decode(record).map(|marker| self.words.begin(marker, domain, stream, sink));
             let &[ticks, id, ..] = record.body else { continue };
-            match (record.head.op, begun) {
-                (PUSH, Some(begun)) if stack.open.len() < MAX_OPEN => stack.open.push(begun),
+            let mut begin = |marker, sink: &mut Sink| self.words.begin(marker, domain, stream, sink);
+            match (record.head.op, Marker::decode(record)) {
+                (PUSH, Some(marker)) if stack.open.len() < MAX_OPEN => {
+                    stack.open.push(self.words.begin(marker, domain, stream, sink));
+                }
                 (PUSH, _) => (stack.excess, self.lost) = (stack.excess + 1, self.lost + 1),
                 (POP, _) if stack.excess > 0 => stack.excess -= 1,
                 (POP, _) => {
-                    if let Some(at) = stack.open.iter().rposition(|begun| begun.domain == domain) {
-                        stack.open.remove(at).emit(self.range, stream.clock.to_ns(ticks), false, sink);
+                    let Some(at) = stack.open.iter().rposition(|begun| begun.domain == domain) else { continue };
+                    stack.open[at].emit(self.range, stream.clock.to_ns(ticks), false, sink);
+                    if at + 1 == stack.open.len() {
+                        stack.open.truncate(at);
+                    } else {
+                        stack.open.remove(at);
                     }
                 }
-                (MARK, Some(begun)) => begun.emit(self.mark, begun.start_ns, false, sink),
-                (START | END, begun) => {
-                    let half = begun.map_or_else(|| Half::End(stream.clock.to_ns(ticks)), Half::Start);
+                (MARK, Some(marker)) => {
+                    let begun = begin(marker, sink);
+                    begun.emit(self.mark, begun.start_ns, false, sink);
+                }
+                (START | END, marker) => {
+                    let start = marker.map(|marker| Half::Start(begin(marker, sink)));
+                    let half = start.unwrap_or_else(|| Half::End(stream.clock.to_ns(ticks)));
                     self.lost += pair(self.started.entry(stream.process).or_default(), id, half, self.range, sink);
                 }
                 _ => {}
@@ -190,6 +215,11 @@ impl Collector for Markers {
     }
 
     fn stop(&mut self, run: &Run, sink: &mut Sink) -> Result<()> {
+        if self.words.overflowed {
+            sink.note(
+                "there were too many different marker texts; later ones are named `marker`, and have a field `text`",
+            );
+        }
         if self.lost > 0 {
             let reason = format!("some ranges ended among dropped records, or began while {MAX_OPEN} were open");
             sink.gap(reason, self.lost, Some(run.now_ns));

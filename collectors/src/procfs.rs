@@ -65,6 +65,14 @@ pub fn stat(folder: &str) -> Option<Stat> {
     })
 }
 
+/// The folder that shows a process's memory. Its own is empty once its first thread has exited.
+pub fn memory_folder(pid: i32) -> String {
+    let own = format!("/proc/{pid}");
+    let threads = std::fs::read_dir(format!("{own}/task")).into_iter().flatten().flatten();
+    let mut folders = threads.map(|thread| thread.path().display().to_string());
+    folders.find(|folder| stat(folder).is_some_and(|it| it.resident_bytes > 0)).unwrap_or(own)
+}
+
 /// A thread's time on a processor. `stat` has it only in ticks, which are too coarse for one period.
 pub fn cpu_ns(folder: &str) -> Option<u64> {
     numbers(&read(&format!("{folder}/schedstat"))?).first().copied()

@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 use tracebus_agent::protocol::threads::{LABEL, START, unpack_name};
 use tracebus_agent::protocol::{channel, records};
+use tracebus_plugin_api::kinds::THREAD;
 use tracebus_plugin_api::{
     Collector, CollectorConfig, Event, Kind, KindId, Launch, NameId, Notice, Plugin, Result, Run, Shape, Sink, Stream,
     Tasks, TrackId, register, settings,
@@ -23,7 +24,7 @@ impl CollectorConfig for Settings {
     fn start(&self, launch: &mut Launch, sink: &mut Sink) -> Result<Box<dyn Collector>> {
         launch.channel = Some(channel::THREADS);
         Ok(Box::new(Threads {
-            kind: sink.kind(Kind::new("thread", Shape::Slice)),
+            kind: sink.kind(Kind::new(THREAD, Shape::Slice)),
             main: sink.name("main"),
             start_thread: sink.name("start_thread"),
             live: HashMap::default(),

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -208,6 +209,40 @@ static void pause_between(long count) {
     puts("done");
 }
 
+// Loads each library, calls it and unloads it, and prints where it was.
+static void guests(char **paths) {
+    for (; *paths; paths++) {
+        void *library = dlopen(*paths, RTLD_NOW), (*visit)(void) = dlsym(library, "visit");
+        visit(), printf("%p\n", visit);
+        CHECK(!dlclose(library));
+    }
+}
+
+// The wait of `contend`, after the first thread has exited.
+static void *outlive(void *first) { return pthread_join((pthread_t)first, NULL), contend(), usleep(500000), NULL; }
+
+// Locks its memory, with MEGABYTES more of it, and after 1000 pairs prints the result, errno and the kilobytes locked.
+static void lock_memory(long megabytes) {
+    CHECK(mmap(NULL, (megabytes << 20) + 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
+    errno = 0;
+    int result = mlockall(MCL_CURRENT | MCL_FUTURE), error = errno, kilobytes = 0;
+    FILE *status = fopen("/proc/self/status", "r");
+    for (char line[256]; fgets(line, sizeof line, status);) sscanf(line, "VmLck: %d", &kilobytes);
+    pairs(1000), printf("%d %d %d\n", result, error, kilobytes);
+}
+
+// Two threads each wait for the lock that the other holds.
+static pthread_mutex_t other = PTHREAD_MUTEX_INITIALIZER;
+
+static void *cross(void *unused) {
+    return pthread_mutex_lock(&other), pthread_barrier_wait(&barrier), take_shared(unused);
+}
+
+static void hang(void) {
+    pthread_barrier_init(&barrier, NULL, 2);
+    pthread_mutex_lock(&mutex), start(cross, 0), pthread_barrier_wait(&barrier), pthread_mutex_lock(&other);
+}
+
 int main(int argc, char **argv) {
     const char *name = argv[1];
     long count = argc > 2 ? atol(argv[2]) : 0;
@@ -222,6 +257,10 @@ int main(int argc, char **argv) {
     if (!strcmp(name, "crowd")) crowd(count);
     if (!strcmp(name, "loading")) loading(count);
     if (!strcmp(name, "pause")) pause_between(count);
+    if (!strcmp(name, "guests")) guests(argv + 2);
+    if (!strcmp(name, "outlive")) start(outlive, (long)pthread_self()), pthread_exit(NULL);
+    if (!strcmp(name, "mlock")) lock_memory(count);
+    if (!strcmp(name, "hang")) hang();
     if (!strcmp(name, "brief"))
         for (long i = 0; i < count; i++) pthread_join(start(do_pairs, 1), NULL);
     if (!strcmp(name, "handover"))

@@ -72,6 +72,7 @@ macro_rules! export_agent {
         $crate::export!(popen => process::popen);
         $crate::export!(_exit => process::_exit);
         $crate::export!(_Exit => process::_exit);
+        $crate::export!(mlockall => $crate::hooks::mlock::mlockall);
         $crate::export!(connect => $crate::hooks::armnn::connect);
         $crate::export!(
             _ZN5armnn8IRuntime9CreateRawERKNS0_15CreationOptionsE => $crate::hooks::armnn::create_runtime,
@@ -136,6 +137,7 @@ macro_rules! export_locks {
         $crate::export_with_caller!(mutex, "rdx" or "x2": pthread_mutex_init pthread_mutex_timedlock mtx_init
             mtx_timedlock);
         $crate::export_with_caller!(mutex, "rcx" or "x3": pthread_mutex_clocklock);
+        $crate::export!(dlclose => $crate::hooks::locks::unloading::dlclose);
         $crate::export!(mtx_destroy => $crate::hooks::locks::mutex::pthread_mutex_destroy);
         $crate::export_with_caller!(rwlock, "rsi" or "x1": pthread_rwlock_rdlock pthread_rwlock_wrlock
             pthread_rwlock_tryrdlock pthread_rwlock_trywrlock pthread_rwlock_unlock pthread_rwlock_destroy);

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
 
 use crate::protocol::Head;
 use crate::protocol::stack::{CodeMapping, Registers, StackCopy};
@@ -86,16 +86,22 @@ pub fn write(thread: &Thread, head: Head, body: &[u64], events: u64, caller: usi
 /// The dictionary entry of the latest map, and its address ranges.
 static MAPS: AtomicU32 = AtomicU32::new(0);
 static RANGES: [[AtomicU64; 2]; 2048] = [const { [const { AtomicU64::new(0) }; 2] }; 2048];
-static READINGS: AtomicU32 = AtomicU32::new(0);
-/// After that, the recorder reads /proc itself, which works while the process lives.
-const MAX_READINGS: u32 = 64;
+/// Past this many bytes of maps, the recorder reads /proc itself, which works while the process lives.
+static ROOM_BYTES: AtomicI64 = AtomicI64::new(4 << 20);
+/// What a reading counts as at least, even one that fails.
+const READING_BYTES: i64 = 4 << 10;
+
+/// The next stack comes with a new map.
+pub fn forget_maps() {
+    RANGES[0][1].store(0, Relaxed);
+}
 
 /// A map that has `code` in it. The process may be gone by the time that the recorder needs one.
 fn maps_with(thread: &Thread, code: u64) -> u32 {
     let entry = MAPS.load(Acquire);
     let ranges = RANGES.iter().map(|[start, end]| start.load(Relaxed)..end.load(Relaxed));
     let known = entry != 0 && ranges.take_while(|range| range.end != 0).any(|range| range.contains(&code));
-    if known || READINGS.fetch_update(Relaxed, Relaxed, |count| (count < MAX_READINGS).then_some(count + 1)).is_err() {
+    if known || ROOM_BYTES.fetch_sub(READING_BYTES, Relaxed) < 0 {
         return entry;
     }
     sys::keeping_errno(|| read_maps(thread)).inspect(|&entry| MAPS.store(entry, Release)).unwrap_or(entry)
@@ -103,7 +109,8 @@ fn maps_with(thread: &Thread, code: u64) -> u32 {
 
 #[cold]
 fn read_maps(thread: &Thread) -> Option<u32> {
-    sys::with_whole_file(c"/proc/self/maps", |text| {
+    sys::with_maps(|text, _| {
+        ROOM_BYTES.fetch_sub(text.len() as i64, Relaxed);
         let (mut read, mut kept, mut ranges) = (0, 0, RANGES.iter());
         while let Some(length) = text[read..].iter().position(|&byte| byte == b'\n') {
             let line = read..read + length + 1;
@@ -117,6 +124,7 @@ fn read_maps(thread: &Thread) -> Option<u32> {
                 kept += length + 1;
             }
         }
+        ranges.take(1).for_each(|[_, end]| end.store(0, Relaxed));
         Some(thread.connect()?.add_entry(&text[..kept]))
     })?
 }

@@ -51,7 +51,11 @@ impl Processes {
         let totals =
             [cpu.as_nanos() as u64].into_iter().chain(stat.faults).chain(procfs::io(&folder).into_iter().flatten());
         process.rates.iter_mut().zip(totals).for_each(|(series, total)| series.count(total, now_ns, sink, track));
-        process.memory.set(stat.resident_bytes as f64, now_ns, sink, track);
+        let resident_bytes = match stat.resident_bytes {
+            0 => procfs::stat(&procfs::memory_folder(pid)).map_or(0, |it| it.resident_bytes),
+            bytes => bytes,
+        };
+        process.memory.set(resident_bytes as f64, now_ns, sink, track);
         Some(())
     }
 }

@@ -112,6 +112,16 @@ struct Samples {
 
 impl Samples {
     fn take(&mut self, Record { time_ns, pid, tid, news }: Record, sink: &mut Sink) {
+        // In mode `wall`, a sample from before a window still says where its thread runs.
+        let becomes_event = match news {
+            News::Sampled { .. } => self.latest.is_none(),
+            News::Blocked(_) | News::Running => true,
+            news => return self.follow(pid, tid, news),
+        };
+        let thread = self.tasks.thread_track(pid, tid, sink);
+        if becomes_event && !sink.wants(thread, time_ns, time_ns) {
+            return;
+        }
         let (space, mut places) = (self.spaces.entry(pid).or_insert_with(|| AddressSpace::new(pid)), Vec::new());
         let (cpu, blocked) = match news {
             News::Sampled { cpu, in_kernel, stack } => {
@@ -130,27 +140,22 @@ impl Samples {
                 self.unwinder.unwind_guessing(space, registers.ip, registers.sp, &words, &mut places);
                 (Value::Absent, Value::Bool(true))
             }
-            News::Running => {
+            _ => {
                 places.extend(self.latest.iter().filter_map(|latest| latest.get(&tid)).flatten());
                 (Value::Absent, Value::Absent)
             }
-            news => return self.follow(pid, tid, news),
         };
-        let thread = self.tasks.thread_track(pid, tid, sink);
-        if sink.wants(thread, time_ns, time_ns) {
-            let stack = self.symbols.stack(&places, sink);
-            let name = sink.name(&sink.catalog().leaf(stack).function.clone());
-            sink.emit(self.kind, Event::at(thread, name, time_ns), &[Value::Stack(stack), cpu, blocked]);
-        }
+        let stack = self.symbols.stack(&places, sink);
+        let name = sink.name(&sink.catalog().leaf(stack).function.clone());
+        sink.emit(self.kind, Event::at(thread, name, time_ns), &[Value::Stack(stack), cpu, blocked]);
     }
 
     /// Any record that is no sample.
     fn follow(&mut self, pid: i32, tid: i32, news: News) {
         match news {
             News::Mapped { addresses, file_offset, inode, path } => {
-                self.spaces
-                    .entry(pid)
-                    .and_modify(|it| it.add(CodeMapping { addresses, file_offset, inode, path: &path }));
+                let space = self.spaces.entry(pid).or_insert_with(|| AddressSpace::new(pid));
+                space.add(CodeMapping { addresses, file_offset, inode, path: &path });
             }
             News::Began { parent_pid } if pid == tid => {
                 let mut inherited = self.spaces.get(&parent_pid).cloned().unwrap_or(AddressSpace::new(pid));

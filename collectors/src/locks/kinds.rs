@@ -1,7 +1,7 @@
 //! The kinds of events that `locks` writes.
 
 use tracebus_agent::protocol::locks::{FUNCTIONS, Family};
-use tracebus_plugin_api::kinds::{LOCK_CALL, LOCK_DEADLOCK, LOCK_HELD, LOCK_RELEASE};
+use tracebus_plugin_api::kinds::{LOCK_CALL, LOCK_DEADLOCK, LOCK_HELD, LOCK_RELEASE, THREAD_CALL};
 use tracebus_plugin_api::{Event, Kind, KindId, NameId, Shape, Sink, TrackId, Type, Value};
 
 #[derive(Clone, Copy)]
@@ -63,7 +63,7 @@ impl Kinds {
         let deadlock = described(of_lock(LOCK_DEADLOCK, Shape::Instant)).field("holder_tid", Type::Int);
         let arguments = ["arg0", "arg1", "arg2", "arg3"].into_iter();
         let thread_call =
-            arguments.fold(Kind::new("thread.call", Shape::Slice), |it, name| it.field(name, Type::Address));
+            arguments.fold(Kind::new(THREAD_CALL, Shape::Slice), |it, name| it.field(name, Type::Address));
         Kinds {
             call: sink.kind(call),
             wait: sink.kind(wait),

@@ -184,7 +184,7 @@ impl Collector for Locks {
     fn poll(&mut self, run: &Run, sink: &mut Sink) -> Result<()> {
         for process in self.processes.values_mut() {
             process.waits.advance(run.now_ns, &self.kinds, sink);
-            process.check_owners(run.now_ns);
+            process.check_owners(run.now_ns, sink);
         }
         Ok(())
     }

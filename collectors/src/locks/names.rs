@@ -45,7 +45,13 @@ pub fn describe(call: Call, origin: Option<StackId>, waiter: Option<StackId>, ca
     };
     match (origin, waiter) {
         (Some(stack), _) => format!("{noun} made in {}", catalog.call_site(stack)),
-        (_, Some(stack)) => format!("{noun} taken in {}", catalog.call_site(stack)),
+        (_, Some(stack)) => {
+            // If the program's own code was inlined into a library's, the kind of lock is all that tells them apart.
+            let mut frames = catalog.stack(stack).map(|(_, frame)| frame);
+            let locking = frames.find(|frame| LOCKING.iter().any(|part| frame.function.contains(part)));
+            let site = catalog.call_site(stack);
+            format!("{noun} taken in {}", locking.filter(|_| site.is_library()).unwrap_or(site))
+        }
         _ => format!("{noun} at {:#x}", call.lock),
     }
 }

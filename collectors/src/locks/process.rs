@@ -13,10 +13,13 @@ use super::kinds::{Call, Kinds};
 use super::names::FutexUse;
 use super::waits::{BY_PLACE, Wait, Waits};
 use super::{deadlocks, names};
+use crate::procfs;
 use crate::stacks::{AddressSpace, Ending, Place, Symbols, Unwinder};
 
 /// How often /proc is read for a process: for its code, and for the owners of locks with long waits.
 const PROC_PERIOD_NS: i64 = 100_000_000;
+/// A cycle of waits that are this old is a deadlock, though the process still runs.
+const STUCK_NS: i64 = 1_000_000_000;
 /// Past this many, names are worked out anew. A program can contend on any number of short-lived locks.
 const MAX_NAMES: usize = 1 << 18;
 
@@ -35,7 +38,7 @@ pub struct Process {
     /// Joins that never returned: the call, the tid that it waits for, and its end.
     pub joins: Vec<(Call, u32, i64)>,
     space: AddressSpace,
-    /// The dictionary entry of the latest map in `space`.
+    /// The dictionary entry of the last map that `space` took in.
     maps_entry: u32,
     /// By address and number.
     names: HashMap<(u64, u64), NameId>,
@@ -50,7 +53,7 @@ impl Process {
             waits: Waits::default(),
             handovers: Handovers::default(),
             joins: Vec::new(),
-            space: AddressSpace::new(sink.catalog().process_of(track).map_or(0, |(_, pid)| pid as i32)),
+            space: AddressSpace::new(sink.catalog().pid_of(track) as i32),
             maps_entry: 0,
             names: HashMap::default(),
             next_maps_ns: 0,
@@ -61,14 +64,14 @@ impl Process {
 
     pub fn stack(&mut self, record: &[u64], stream: &Stream, stacks: &mut Stacks, sink: &mut Sink) -> Option<StackId> {
         let StackCopy { maps, registers, words } = StackCopy::read(record)?;
-        if maps > self.maps_entry {
+        if maps != 0 && maps != self.maps_entry {
             self.maps_entry = maps;
             self.space.add_all(&(stream.dictionary)(maps));
         }
         let mut unwind = |space: &AddressSpace| stacks.unwinder.unwind(space, registers, words, &mut stacks.places);
         if unwind(&self.space) == Ending::Unmapped && self.now_ns >= self.next_maps_ns {
             self.next_maps_ns = self.now_ns + PROC_PERIOD_NS;
-            self.space.add_all(&std::fs::read(format!("/proc/{}/maps", self.space.pid)).unwrap_or_default());
+            self.space.add_all(&std::fs::read(procfs::memory_folder(self.space.pid) + "/maps").unwrap_or_default());
             unwind(&self.space);
         }
         Some(stacks.symbols.stack(&stacks.places, sink))
@@ -139,7 +142,7 @@ impl Process {
     }
 
     /// A lock can pass to a thread that did not wait for it, and in mode `contended` no record says so.
-    pub fn check_owners(&mut self, now_ns: i64) {
+    pub fn check_owners(&mut self, now_ns: i64, sink: &mut Sink) {
         self.now_ns = now_ns;
         if now_ns < self.next_owners_ns {
             return;
@@ -149,12 +152,14 @@ impl Process {
         for wait in self.waits.open().filter(|wait| now_ns - wait.call.start_ns > PROC_PERIOD_NS / 2) {
             let mut owner = [0; 4];
             if let Some(offset) = wait.call.family().owner_offset()
-                && let Ok(memory) = memory.get_or_insert_with(|| File::open(format!("/proc/{}/mem", self.space.pid)))
+                && let Ok(memory) =
+                    memory.get_or_insert_with(|| File::open(procfs::memory_folder(self.space.pid) + "/mem"))
                 && memory.read_exact_at(&mut owner, wait.call.lock.wrapping_add(offset as u64)).is_ok()
             {
                 wait.owner = u32::from_ne_bytes(owner);
             }
         }
+        deadlocks::warn(self.waits.open().filter(|wait| now_ns - wait.call.start_ns > STUCK_NS).map(|it| *it), sink);
     }
 
     pub fn finish(mut self, end_ns: i64, kinds: &Kinds, sink: &mut Sink) {

@@ -1,7 +1,7 @@
 use serde_json::{Value as Json, json};
 
-use crate::harness::{Run, Scratch};
-use crate::support::{compile, workload};
+use crate::harness::{Run, Scratch, eventually};
+use crate::support::{built, compile, workload};
 
 fn record(scratch: &Scratch, profile: &str, scenario: &str) -> Run {
     scratch.record(&format!("--profile {profile} --format perfetto,sqlite"), &[&workload("primitives"), scenario])
@@ -68,6 +68,28 @@ fn a_reused_address_is_a_new_lock_named_after_where_it_was_made() {
     let names = "mutex made in make_first, mutex made in make_second, mutex taken in take, mutex taken in take";
     assert_eq!(run.sqlite(locks), json!([[1, 4, names]]));
     assert_eq!(scratch.view("locks")["contended_locks"], 4);
+}
+
+#[test]
+fn a_library_at_the_address_of_an_unloaded_one_has_locks_and_names_of_its_own() {
+    let library = |name| built("guest", &format!("guest-{name}.so"), &["-shared", "-fPIC", &format!("-DNAME={name}")]);
+    let (scratch, [a, b]) = (Scratch::new(), ["a", "b"].map(library));
+    let run = scratch.record("--format sqlite", &[&workload("scenarios"), "guests", &a, &a, &b, &a]).complete();
+    assert_eq!(run.stdout.lines().nth(1), run.stdout.lines().nth(2), "the address is reused");
+    let waits =
+        "SELECT lock_name, substr(holder_stack, instr(holder_stack, 'hold_'), 6) FROM kind_lock_call ORDER BY start";
+    let [a, b] = [["lock_a", "hold_a"], ["lock_b", "hold_b"]];
+    assert_eq!(run.sqlite(waits), json!([a, a, b, a]));
+    assert_eq!(scratch.view("locks")["contended_locks"], 4);
+}
+
+#[test]
+fn names_stacks_and_memory_are_known_after_the_first_thread_has_exited() {
+    let scratch = Scratch::new();
+    let run = scratch.record("--format sqlite", &[&workload("scenarios"), "outlive"]).complete();
+    let waits = "SELECT lock_name, stack LIKE '%;hold_slowly%' FROM kind_lock_call WHERE contended";
+    assert_eq!(run.sqlite(waits), json!([["mutex", 1]]));
+    assert_eq!(run.sqlite("SELECT max(value) > 500000 FROM kind_counters_memory"), json!([[1]]));
 }
 
 #[test]
@@ -141,4 +163,18 @@ fn cycles_pass_through_rwlocks_joins_and_locks_that_changed_hands() {
     assert_eq!(deadlocks("default", "join").0, json!([["mutex", "the end of thread "]]));
     assert_eq!(deadlocks("default", "overtaken").0, json!([["mutex", "second"]]));
     assert_eq!(deadlocks("default", "slow").0, json!([]));
+}
+
+#[test]
+fn a_dump_of_a_program_that_hangs_names_its_deadlock_and_the_end_does_not_repeat_it() {
+    let scratch = Scratch::new();
+    let words = format!("record -o out --format none --set capture.keep=200ms -- {} hang", workload("scenarios"));
+    let mut recorder = scratch.command(&words).stderr(std::process::Stdio::null()).spawn().unwrap();
+    eventually("a dump names the deadlock", || {
+        scratch.run("control out dump", &[]).status == 0
+            && scratch.run("report out", &[]).stdout.contains("waits for other, held by thread")
+    });
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(recorder.id() as i32), nix::sys::signal::SIGTERM).unwrap();
+    assert_eq!(recorder.wait().unwrap().code(), Some(143));
+    assert_eq!(scratch.run("report out", &[]).stdout.matches("deadlock: ").count(), 1);
 }

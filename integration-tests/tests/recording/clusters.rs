@@ -81,3 +81,17 @@ fn no_output_and_no_socket_is_open_to_other_users_writes() {
         find out cache ! -type l -perm /022";
     assert_eq!(confined(&scratch, script).complete().stdout, "");
 }
+
+#[test]
+fn a_program_can_lock_as_much_memory_as_it_can_alone() {
+    // In a user namespace, not even root is above the limit.
+    let outcome = |command: &str, megabytes: u32| {
+        let run =
+            confined(&Scratch::new(), &format!("ulimit -l 8192; {command} scenarios mlock {megabytes}")).expect(0);
+        run.stdout.split_whitespace().map(|word| word.parse().unwrap()).collect::<Vec<i64>>()
+    };
+    let record = "tracebus record -o out --strict --profile locks --";
+    let (alone, recorded) = (outcome("", 2), outcome(record, 2));
+    assert!(alone[..2] == [0, 0] && recorded[..2] == [0, 0] && (recorded[2] - alone[2]).abs() < 1000, "{recorded:?}");
+    assert_eq!([outcome("", 8), outcome(record, 8)], [[-1, libc::ENOMEM.into(), 0]; 2]);
+}

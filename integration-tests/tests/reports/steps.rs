@@ -199,3 +199,16 @@ fn samples_have_their_kernel_totals_and_the_steps_that_an_independent_script_fin
     }
     assert_eq!(steps, 17);
 }
+
+#[test]
+fn a_marker_that_got_no_name_is_a_step_by_its_text() {
+    let scratch = Scratch::new();
+    scratch.export("--format none", |sink, thread| {
+        let (kind, name) =
+            (sink.kind(Kind::new("marker", Shape::Slice).field("text", Type::Text)), sink.name("marker"));
+        for (at, text) in [(0, "batch 7"), (10, "other"), (20, "batch 8")] {
+            sink.emit(kind, Event::span(thread, name, at, at + 5), &[Value::Text(text)]);
+        }
+    });
+    assert_eq!(columns(&scratch.view("steps --step-marker batch")["steps"], "step"), json!([[7], [8]]));
+}

@@ -155,9 +155,9 @@ fn add(file: &Loaded, name: &[u8], config: &Config) {
     let (subject, name) =
         if name.is_empty() { (Subject::Program, loaders_argument()) } else { (Subject::Library, name) };
     let (length, separator) = match name {
-        [] => (link(c"/proc/self/exe"), &b""[..]),
+        [] => (link(c"/proc/thread-self/exe"), &b""[..]),
         [b'/', ..] => (0, &b""[..]),
-        _ => (link(c"/proc/self/cwd"), &b"/"[..]),
+        _ => (link(c"/proc/thread-self/cwd"), &b"/"[..]),
     };
     let report = |failure| writer::report(failure, if name.is_empty() { &buffer[..length] } else { name });
     let Some(place) = FILES.iter().position(|file| file.key.load(Relaxed) == 0) else {

@@ -26,7 +26,7 @@ pub fn is_agent_code(address: usize) -> bool {
 }
 
 pub fn mark_as_tool_code(function: usize) {
-    if let Some((_, segment)) = find(function) {
+    if let Some(Loaded { segment, .. }) = find(function) {
         TOOL_START.store(segment.start, Relaxed);
         TOOL_LENGTH.store(segment.len(), Relaxed);
     }
@@ -34,8 +34,13 @@ pub fn mark_as_tool_code(function: usize) {
 
 /// The name of the file that holds the code at an address; empty if that is unknown.
 pub fn file_of(address: usize) -> &'static [u8] {
-    let path = MAY_SEARCH.load(Relaxed).then(|| find(address)).flatten().map_or(&[][..], |(path, _)| path);
+    let path = find_if_safe(address).map_or(&[][..], |file| file.path);
     path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+}
+
+/// All addresses of the file that is loaded at an address.
+pub fn span_of(address: usize) -> Option<Range<usize>> {
+    find_if_safe(address).map(|file| file.span)
 }
 
 /// ROCm's endless threads crash TensorFlow if a tool wraps them.
@@ -48,10 +53,20 @@ pub fn allow_search(allowed: bool) {
     MAY_SEARCH.store(allowed, Relaxed);
 }
 
-type Found = Option<(&'static [u8], Range<usize>)>;
+struct Loaded {
+    path: &'static [u8],
+    /// The one that holds the address.
+    segment: Range<usize>,
+    span: Range<usize>,
+}
 
-/// The path and the loaded segment of the code at an address. Unlike `dladdr`, this does not wait for the
-/// constructors that another thread runs.
+type Found = Option<Loaded>;
+
+fn find_if_safe(address: usize) -> Found {
+    MAY_SEARCH.load(Relaxed).then(|| find(address)).flatten()
+}
+
+/// Unlike `dladdr`, this does not wait for the constructors that another thread runs.
 fn find(address: usize) -> Found {
     unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
         // SAFETY: the loader passes a valid description, with that many program headers, and our pointer.
@@ -62,7 +77,10 @@ fn find(address: usize) -> Found {
                 let start = object.dlpi_addr.wrapping_add(segment.p_vaddr) as usize;
                 start..start + segment.p_memsz as usize
             });
-            *found = ranges.into_iter().find(|range| range.contains(address)).map(|it| (bytes(object.dlpi_name), it));
+            *found = ranges.clone().find(|range| range.contains(address)).map(|segment| {
+                let span = ranges.fold(segment.clone(), |all, it| all.start.min(it.start)..all.end.max(it.end));
+                Loaded { path: bytes(object.dlpi_name), segment, span }
+            });
             found.is_some().into()
         }
     }

@@ -6,5 +6,6 @@
 pub mod armnn;
 pub(crate) mod libraries;
 pub mod locks;
+pub mod mlock;
 pub mod process;
 pub mod threads;

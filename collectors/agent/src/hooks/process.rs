@@ -38,6 +38,7 @@ pub extern "C" fn start() {
         std::panic::set_hook(Box::new(|_| {}));
         next::resolve_all();
         super::armnn::next::resolve_all();
+        super::mlock::next::resolve_all();
         threads::next::resolve_all();
         locks::resolve_all();
         if config::get().is_some() {

@@ -125,7 +125,7 @@ fn connect(config: &'static Config, parent: Option<&Link>) -> Option<*mut Link> 
         inherit_dictionary(&parent.region, &region)?;
     }
     let mut command = [0; MAX_TEXT_BYTES];
-    let command = sys::read_file(c"/proc/self/cmdline", &mut command).unwrap_or_default();
+    let command = sys::read_file(c"/proc/thread-self/cmdline", &mut command).unwrap_or_default();
     let link = sys::allocate::<Link>(false)?;
     send(config, News::Hello, sys::pid(), command, Some(&file))?;
     // SAFETY: fresh memory of the right size and alignment.

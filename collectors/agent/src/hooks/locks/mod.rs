@@ -12,6 +12,7 @@ pub mod rwlock;
 pub mod semaphore;
 pub mod spin;
 mod state;
+pub mod unloading;
 mod waiters;
 pub mod waiting;
 
@@ -40,6 +41,7 @@ pub(super) fn resolve_all() {
     rwlock::next::resolve_all();
     semaphore::next::resolve_all();
     spin::next::resolve_all();
+    unloading::next::resolve_all();
     waiting::next::resolve_all();
 }
 

@@ -1,6 +1,7 @@
 //! Gives each lock a number, and knows the code that made it. Making or destroying a lock ends the number of the
 //! one that was at its address. A lock whose bucket is full has neither.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use super::waiters::hash;
@@ -63,6 +64,14 @@ pub fn remove(lock: usize) {
     if let Some(way) = bucket.find(lock) {
         bucket.reset(way, 0);
         bucket.locks[way].store(0, Relaxed);
+    }
+}
+
+/// For the static locks of a library that is gone.
+pub fn remove_within(addresses: Range<usize>) {
+    if LAST_NUMBER.load(Relaxed) != 0 {
+        let locks = BUCKETS.iter().flat_map(|bucket| &bucket.locks).map(|lock| lock.load(Relaxed));
+        locks.filter(|lock| addresses.contains(lock)).for_each(remove);
     }
 }
 
