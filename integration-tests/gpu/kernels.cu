@@ -56,6 +56,7 @@ int main(int argc, char **argv) {
         computes(), waits(stream), computes();
         cudaStreamEndCapture(stream, &graph);
         cudaGraphInstantiate(&instance, graph);
+        cudaGraphUpload(instance, stream);
         for (int i = 0; i < rounds; i++) cudaGraphLaunch(instance, stream);
     } else if (mode == "window") {
         for (int i = 0; i < rounds; i++) copies();

@@ -274,3 +274,10 @@ def test_a_graphs_kernels_that_are_not_chosen_are_still_timed(tmp_path, kernels)
     run = record(tmp_path, [kernels, "graph", 2], "thread-trace", "level=detailed", "kernels=uneven")
     assert run.sql("SELECT count(*), min(duration) > 50000, timing FROM kind_gpu_kernel") == [(6, 1, "instrumented")]
     assert (run.summary["kinds"]["gpu.wave"], run.summary["kinds"]["gpu.instruction"]) == (36, 180)
+
+
+def test_a_graph_that_overflows_the_buffer_keeps_the_waves_that_fit(tmp_path, kernels):
+    run = Recording(tmp_path, kernels, "graph", 2, options=options("thread-trace", "launches=all", "buffer=4 KiB"))
+    (gap,) = run.summary["gaps"]
+    assert "overflowed" in gap["reason"] and run.summary["kinds"]["gpu.wave"] == 2 * 100
+    assert gap["dropped"] == 2 * (2 * 8448 + 36 - 100)

@@ -43,7 +43,7 @@ int main(int argc, char **argv) {
 #else
 
 enum { SLOT = 256, MOST = 64, IDS = 2048, LAUNCH = 307, PROFILER_START = 308, KERNEL = 10, NAME_AT = 104, TIMES_AT = 16 };
-enum { STATE = 6, FATAL_ERROR = 1 };
+enum { COPY = 1, STATE = 6, FATAL_ERROR = 1 };
 
 struct call {
     uint32_t site;
@@ -91,6 +91,7 @@ int cuptiActivityGetNextRecord(uint8_t *buffer, size_t valid, uint8_t **record) 
 
 int cuptiActivityFlushAll(uint32_t flags) {
     if (getenv("FAILING_FLUSH")) return 999;
+    if (getenv("UNFINISHED") && !flags) return 0;
     pthread_mutex_lock(&mutex);
     for (size_t done = 0, size, most; done < ready; done += most) {
         uint8_t *buffer;
@@ -149,6 +150,8 @@ void replay(const char *path) {
             uint64_t *times = (uint64_t *)(record + TIMES_AT);
             if (!shift) shift = now() - times[0] - 1000000000 * atol(getenv("CLOCK_BEHIND") ?: "0");
             times[0] += shift, times[1] += shift;
+            if (kind == KERNEL && (getenv("UNTIMED") || getenv("UNFINISHED"))) times[0] = times[1] = 0;
+            if (kind == COPY && getenv("COPY_KIND")) record[4] = atoi(getenv("COPY_KIND"));
             *(uint32_t *)(record + (kind == KERNEL ? 92 : 44)) += round;
             if (kind == KERNEL) *(char **)(record + NAME_AT) = strdup(name);
         }

@@ -63,17 +63,22 @@ static int setting(const char *name) { return getenv(name) ? atoi(getenv(name)) 
 #define PC(name, ...) SIZED(cupti##name, CUpti_##name##Params, CUpti_##name##ParamsSize, __VA_ARGS__)
 
 // The driver, NVML and NVRTC.
-IDLE(cuInit) IDLE(cuCtxSynchronize) IDLE(nvmlInit_v2) IDLE(nvmlShutdown) IDLE(nvmlDeviceGetHandleByIndex_v2)
+IDLE(cuInit) IDLE(cuCtxSynchronize) IDLE(nvmlShutdown)
 IDLE(nvrtcCreateProgram) IDLE(nvrtcCompileProgram) IDLE(nvrtcDestroyProgram) IDLE(nvrtcGetCUBIN)
 IDLE(nvrtcGetProgramLogSize) IDLE(nvrtcGetProgramLog)
 PLAIN(nvrtcGetCUBINSize, void *, size_t *bytes) { return *bytes = 8, 0; }
 PLAIN(cuDeviceGetCount, int *count) { return *count = 1, 0; }
 PLAIN(cuDeviceGetName, char *name) { return strcpy(name, "H100"), 0; }
 PLAIN(cuDeviceGetAttribute, int *value, CUdevice_attribute which) {
-    *value = which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? 132 : which == CU_DEVICE_ATTRIBUTE_CLOCK_RATE ? 1980000 : 0;
+    *value = which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? 132 : which == CU_DEVICE_ATTRIBUTE_CLOCK_RATE ? 1980000
+        : which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? setting("GENERATION") ?: 9 : 0;
     return 0;
 }
-PLAIN(nvmlDeviceGetCount_v2, int *count) { return *count = 1, 0; }
+PLAIN(nvmlInit_v2) { return setting("NVML_ERROR"); }
+PLAIN(nvmlDeviceGetCount_v2, int *count) { return *count = 1 + setting("LOST_GPUS"), 0; }
+PLAIN(nvmlDeviceGetHandleByIndex_v2, int index) { return index ? 15 : 0; }
+PLAIN(nvmlDeviceGetMemoryInfo_v2) { return 3; }
+PLAIN(nvmlDeviceGetUtilizationRates) { return setting("UTILIZATION_ERROR") ?: 3; }
 PLAIN(nvmlDeviceGetName, void *, char *name) { return strcpy(name, "H100"), 0; }
 PLAIN(nvmlDeviceGetPowerUsage, void *, int *milliwatts) {
     static int calls;
@@ -119,8 +124,10 @@ static std::vector<Words> samples() {
 PLAIN(cuptiGetTimestamp, uint64_t *time) { return *time = now() + clock_offset_ns, 0; }
 CALL(ProfilerInitialize, Profiler_Initialize, if (setting("REFUSAL")) return (CUptiResult)setting("REFUSAL"))
 CALL(DeviceGetChipName, Device_GetChipName, it->pChipName = "GH100")
-CALL(PmSamplingGetCounterAvailability, PmSampling_GetCounterAvailability, it->counterAvailabilityImageSize = 8)
-CALL(ProfilerHostInitialize, Profiler_Host_Initialize, if (strcmp(it->pChipName, "GH100")) abort())
+CALL(PmSamplingGetCounterAvailability, PmSampling_GetCounterAvailability, it->counterAvailabilityImageSize = 8;
+     if (setting("COUNTERS_IN_USE")) return CUPTI_ERROR_UNKNOWN)
+CALL(ProfilerHostInitialize, Profiler_Host_Initialize, if (strcmp(it->pChipName, "GH100")) abort();
+     if (setting("NEW_CHIP") && !it->pCounterAvailabilityImage) return CUPTI_ERROR_INVALID_PARAMETER)
 CALL(ProfilerHostGetBaseMetrics, Profiler_Host_GetBaseMetrics, auto &names = *new std::vector<const char *>;
      for (auto &value : saved("value")) names.push_back(strdup(value[0].substr(0, value[0].find('.')).c_str()));
      it->ppMetricNames = names.data(), it->numMetrics = it->metricType ? 0 : names.size())
@@ -135,13 +142,14 @@ CALL(ProfilerHostEvaluateToGpuValues, Profiler_Host_EvaluateToGpuValues, auto &v
          for (auto &value : values)
              if (value[0] == it->ppMetricNames[i] && seen++ == (ranges ? 0 : it->rangeIndex)) it->pMetricValues[i] = stod(value[1]))
 CALL(PmSamplingEnable, PmSampling_Enable)
-CALL(PmSamplingSetConfig, PmSampling_SetConfig, if (it->triggerMode != CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL) abort())
+CALL(PmSamplingSetConfig, PmSampling_SetConfig, bool is_timed = it->triggerMode == CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL;
+     if (is_timed == (setting("GENERATION") == 8) || (!is_timed && it->samplingInterval != 198000)) return CUPTI_ERROR_NOT_SUPPORTED)
 CALL(PmSamplingGetCounterDataSize, PmSampling_GetCounterDataSize, it->counterDataSize = 8)
 CALL(PmSamplingCounterDataImageInitialize, PmSampling_CounterDataImage_Initialize)
 CALL(PmSamplingStart, PmSampling_Start, clock_offset_ns = stoull(samples()[0][0]) - now())
 CALL(PmSamplingStop, PmSampling_Stop)
 CALL(PmSamplingDisable, PmSampling_Disable)
-CALL(PmSamplingDecodeData, PmSampling_DecodeData)
+CALL(PmSamplingDecodeData, PmSampling_DecodeData, if (setting("OVERFLOW")) return CUPTI_ERROR_OUT_OF_MEMORY)
 CALL(PmSamplingGetCounterDataInfo, PmSampling_GetCounterDataInfo,
      it->numCompletedSamples = samples().size() - samples_read, samples_read = samples().size())
 CALL(PmSamplingCounterDataGetSampleInfo, PmSampling_CounterData_GetSampleInfo,
@@ -153,7 +161,7 @@ CALL(RangeProfilerCounterDataImageInitialize, RangeProfiler_CounterDataImage_Ini
 CALL(RangeProfilerSetConfig, RangeProfiler_SetConfig,
      if (it->range != CUPTI_AutoRange || it->replayMode != (setting("MORE_PASSES") ? CUPTI_KernelReplay : CUPTI_UserReplay)) abort())
 CALL(RangeProfilerStart, RangeProfiler_Start, is_counting = true, ranges = 0)
-CALL(RangeProfilerStop, RangeProfiler_Stop, is_counting = false)
+CALL(RangeProfilerStop, RangeProfiler_Stop, is_counting = false, it->isAllPassSubmitted = !setting("PASSES_LEFT"))
 CALL(RangeProfilerDecodeData, RangeProfiler_DecodeData)
 CALL(RangeProfilerGetCounterDataInfo, RangeProfiler_GetCounterDataInfo, it->numTotalRanges = ranges)
 
@@ -174,7 +182,8 @@ PC(PCSamplingGetData, auto *data = (CUpti_PCSamplingData *)it->pcSamplingData;
        for (size_t i = place.stallReasonCount = 0; i + 2 < words.size(); place.stallReasonCount = ++i)
            place.stallReason[i] = {(uint32_t)stoi(words[i + 2]), (uint32_t)stoi(words[i + 2].substr(words[i + 2].find(':') + 1))};
    }
-   has_samples = false)
+   has_samples = false;
+   if (setting("OVERFLOW")) return CUPTI_ERROR_OUT_OF_MEMORY)
 
 // The Sanitizer API. Each copy from the device gives the next saved one.
 static Sanitizer_CallbackFunc watcher;
@@ -182,7 +191,7 @@ static size_t copies;
 IDLE(sanitizerGetResultString) IDLE(sanitizerEnableDomain) IDLE(sanitizerEnableCallback) IDLE(sanitizerAddPatches)
 IDLE(sanitizerPatchInstructions) IDLE(sanitizerPatchModule) IDLE(sanitizerSetLaunchCallbackData) IDLE(sanitizerAlloc)
 IDLE(sanitizerGetFunctionPcAndSize) IDLE(sanitizerMemset) IDLE(sanitizerMemcpyHostToDeviceAsync)
-PLAIN(sanitizerSubscribe, void *, Sanitizer_CallbackFunc callback) { return watcher = callback, 0; }
+PLAIN(sanitizerSubscribe, void *, Sanitizer_CallbackFunc callback) { return setting("REFUSAL") ?: (watcher = callback, 0); }
 PLAIN(sanitizerAllocHost, void *, void **memory, size_t bytes) { return *memory = malloc(bytes), 0; }
 PLAIN(sanitizerStreamSynchronize) {
     timespec longer_than_the_kernel{0, 1000000};

@@ -142,3 +142,22 @@ fn each_failure_of_cupti_is_named() {
         replay(&scratch, "", &["env", fault], &[]).expect(0).says(&["INCOMPLETE", call]);
     }
 }
+
+#[test]
+fn kernels_without_times_are_blamed_on_the_exit_only_if_they_had_not_ended() {
+    let scratch = Scratch::new();
+    for (fault, cause) in [("UNTIMED=1", "no memory left"), ("UNFINISHED=1", "exited before they ended")] {
+        let run = replay(&scratch, "--profile gpu", &["env", fault], &[]).expect(0).says(&["INCOMPLETE", cause]);
+        let gaps = &run.summary()["gaps"];
+        assert_eq!(json!([gaps[0]["dropped"], gaps[1]]), json!([8, null]));
+    }
+}
+
+#[test]
+fn a_copy_of_an_unknown_kind_is_given_no_direction() {
+    let scratch = Scratch::new();
+    for (kind, name) in [("COPY_KIND=0", "Memcpy"), ("COPY_KIND=6", "Memcpy DtoD")] {
+        let run = replay(&scratch, "--profile gpu", &["env", kind], &[]).complete();
+        assert_eq!(run.sqlite("SELECT name, size FROM memory_copies"), json!([[name, 256], [name, 256]]));
+    }
+}

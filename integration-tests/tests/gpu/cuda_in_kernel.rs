@@ -62,10 +62,6 @@ fn record(scratch: &Scratch, saved: &str, variables: &[(&str, &str)], settings: 
     )
 }
 
-fn report(scratch: &Scratch, view: &str) -> Json {
-    serde_json::from_str(&scratch.run(&format!("report out --view {view} --json"), &[]).expect(0).stdout).unwrap()
-}
-
 #[test]
 fn collectors_that_exclude_each_other_are_refused_before_a_gpu_is_looked_for() {
     let scratch = Scratch::new();
@@ -125,8 +121,47 @@ fn the_default_profile_has_the_telemetry_that_the_device_has() {
 
 #[test]
 #[ignore = "needs the Python tools"]
-fn telemetry_that_a_device_stops_giving_is_a_gap() {
-    run(&Scratch::new(), "waves", &[("POWER_FAILS", "1")], "record -o out -- true").says(&["INCOMPLETE", "NVML"]);
+fn each_fault_of_nvml_is_named_and_a_value_that_stops_coming_is_a_gap() {
+    let scratch = Scratch::new();
+    let record = |fault| {
+        run(&scratch, "waves", &[fault], "record -o out --force --set collectors.gpu-telemetry.enabled=true -- true")
+    };
+    record(("POWER_FAILS", "1")).says(&["INCOMPLETE", "did not always give the power of GPU 0"]);
+    record(("LOST_GPUS", "1")).complete().says(&["cannot open GPU 1", "fell off the bus"]);
+    let run = record(("UTILIZATION_ERROR", "999")).complete().says(&["does not give the utilization"]);
+    assert!(!run.stderr.contains("memory_used"), "{}", run.stderr);
+    record(("NVML_ERROR", "4")).expect(125).says(&["/dev/nvidiactl"]);
+    record(("NVML_ERROR", "18")).expect(125).says(&["reboot"]);
+}
+
+#[test]
+#[ignore = "needs the Python tools"]
+fn partial_results_and_refusals_are_gaps_with_their_remedy() {
+    let scratch = Scratch::new();
+    for (saved, fault, settings, remedy) in [
+        ("counters", ("OVERFLOW", "1"), "", "use a longer interval_us"),
+        ("pc-samples", ("OVERFLOW", "1"), "", "dropped samples; use a longer period"),
+        ("kernel-counters", ("PASSES_LEFT", "1"), "mode=kernel", "all the passes"),
+        ("waves", ("REFUSAL", "10"), "", "compute-sanitizer"),
+    ] {
+        let run = record(&scratch, saved, &[fault], settings, &[COPY]).expect(0).says(&["INCOMPLETE", remedy]);
+        assert!(!run.stderr.contains("failed with"), "{}", run.stderr);
+        assert_eq!(run.summary()["kinds"]["gpu.counter"], Json::Null);
+    }
+}
+
+#[test]
+#[ignore = "needs the Python tools"]
+fn counters_work_on_an_a100_on_a_chip_newer_than_cupti_and_beside_another_contexts() {
+    let scratch = Scratch::new();
+    for (saved, machine, settings, events) in [
+        ("counters", ("GENERATION", "8"), "interval_us=100", 77),
+        ("kernel-counters", ("NEW_CHIP", "1"), "mode=kernel", 5),
+        ("kernel-counters", ("COUNTERS_IN_USE", "1"), "mode=kernel", 5),
+    ] {
+        let run = record(&scratch, saved, &[machine], settings, &[COPY]).complete();
+        assert_eq!(run.summary()["collectors"]["gpu-counters"]["events"], events);
+    }
 }
 
 #[test]
@@ -218,7 +253,7 @@ fn pc_samples_have_their_reasons_and_lines_and_count_once() {
     let total: u64 = counts.map(|(_, count)| count.parse::<u64>().unwrap()).sum();
     for mode in ["continuous", "kernel"] {
         let run = record(&scratch, "pc-samples", &[], &format!("mode={mode}"), &[COPY]).complete();
-        let stalls = &report(&scratch, "stalls")["sampled"];
+        let stalls = &scratch.view("stalls")["sampled"];
         let line = &stalls["lines"][0];
         assert_eq!(
             json!([stalls["total"]["samples"], line["source"], line["stall_reason"]]),
@@ -266,7 +301,7 @@ fn a_thread_trace_has_every_wave_with_its_instructions_and_shows_the_slow_block(
         run.sqlite("SELECT block, wave FROM kind_gpu_wave WHERE barrier_ns > 50000 ORDER BY 2"),
         json!([[5, 1], [5, 2]])
     );
-    assert_eq!(report(&scratch, "waves")["slowest_blocks"][0]["block"], 5);
+    assert_eq!(scratch.view("waves")["slowest_blocks"][0]["block"], 5);
     let nested = "slice i JOIN slice w ON w.id = i.parent_id JOIN track t ON t.id = w.track_id \
         WHERE w.category = 'gpu.wave' AND t.name = 'SM ' || extract_arg(w.arg_set_id, 'debug.unit') GROUP BY i.name";
     let once = ["barrier", "global load", "global store", "shared load", "shared store"].map(|name| json!([name, 36]));

@@ -11,11 +11,11 @@ macro_rules! function_table {
         }
 
         impl $table {
-            fn from_library(library: *mut c_void) -> Result<Self, String> {
+            pub fn from_library(library: *mut std::ffi::c_void) -> Result<Self, String> {
                 // SAFETY: each symbol has the signature that its vendor's header gives it.
                 unsafe {
                     Ok($table {
-                        $($name: std::mem::transmute::<*mut c_void, Option<unsafe extern "C" fn($($type),*) -> std::ffi::c_int>>(
+                        $($name: std::mem::transmute::<*mut std::ffi::c_void, Option<unsafe extern "C" fn($($type),*) -> std::ffi::c_int>>(
                             libc::dlsym(library, $crate::sys::c_name!($name).as_ptr()),
                         ).ok_or(concat!("the library is too old to have ", stringify!($name)))?,)*
                     })

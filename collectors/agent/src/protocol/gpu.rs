@@ -10,6 +10,8 @@ pub const PROBLEM: u8 = 2;
 pub const NOTE: u8 = 3;
 /// A call is about to block. The head holds the dictionary entry of its name; the body, its start.
 pub const BLOCKING: u8 = 4;
+/// [`Work`] that has ended, and that the runtime could not time.
+pub const UNTIMED: u8 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Runtime {

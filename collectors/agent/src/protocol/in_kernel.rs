@@ -99,8 +99,16 @@ pub struct Instruction {
 
 impl Instruction {
     pub const BARRIER: u8 = 0;
-    pub const CATEGORIES: [&str; 7] =
-        ["barrier", "global load", "global store", "global atomic", "shared load", "shared store", "shared atomic"];
+    pub const CATEGORIES: [&str; 8] = [
+        "barrier",
+        "global load",
+        "global store",
+        "global atomic",
+        "shared load",
+        "shared store",
+        "shared atomic",
+        "prefetch",
+    ];
 
     pub fn decode(&[start_ns, pc, detail, rest]: &[u64; 4]) -> Self {
         let (wave, what) = split(rest);

@@ -42,7 +42,7 @@ fn devices() -> Result<(Vec<Device>, String), Lack> {
 pub fn finding() -> Result<String, Lack> {
     let (devices, cupti) = devices()?;
     let count = |scope| Metrics::of(devices[0].index, scope)?.base_names().map(|names| names.len());
-    let count = |scope| count(scope).map_err(|why| (why, "use a whole GPU of the Ampere generation or later"));
+    let count = |scope| count(scope).map_err(|why| (why, "use a whole GPU of the Turing generation or later"));
     Ok(format!("{} over time and {} per kernel, with {cupti}", count(Scope::OverTime)?, count(Scope::PerKernel)?))
 }
 

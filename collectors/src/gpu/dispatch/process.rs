@@ -32,6 +32,8 @@ pub struct Process {
     problems: HashSet<String>,
     /// Work that came with no times.
     untimed: u64,
+    /// The part of that which had ended.
+    ended_untimed: u64,
     /// A time that has passed.
     now_ns: i64,
 }
@@ -47,7 +49,19 @@ struct Resolved {
 impl Process {
     pub fn new(track: TrackId, kinds: Kinds) -> Self {
         let (scopes, names, devices, launches, early, problems) = Default::default();
-        Process { track, kinds, scopes, names, devices, launches, early, problems, untimed: 0, now_ns: 0 }
+        Process {
+            track,
+            kinds,
+            scopes,
+            names,
+            devices,
+            launches,
+            early,
+            problems,
+            untimed: 0,
+            ended_untimed: 0,
+            now_ns: 0,
+        }
     }
 
     pub fn call(&mut self, call: Call, tid: Option<i64>, stream: &Stream, sink: &mut Sink) {
@@ -77,6 +91,12 @@ impl Process {
         self.join(Resolved { work, queue, names, retries: 0 }, sink);
     }
 
+    pub fn untimed_work(&mut self, work: &Work) {
+        let is_wanted = u64::from(!self.launches.is_unwanted((work.runtime, work.correlation)));
+        self.untimed += is_wanted;
+        self.ended_untimed += is_wanted;
+    }
+
     pub fn problem(&mut self, reason: String, dropped: u64, sink: &mut Sink) {
         if self.problems.insert(reason.clone()) || dropped > 0 {
             sink.gap(format!("{}: {reason}", sink.catalog().process_label(self.track)), dropped, None);
@@ -94,12 +114,12 @@ impl Process {
         self.retry_early_work(sink);
         let (label, missing) = (sink.catalog().process_label(self.track), self.launches.unanswered().max(self.untimed));
         let cause = if exited { "it exited before they ended" } else { "it was stopped before they were collected" };
-        if missing > 0 {
-            sink.gap(
-                format!("{label}: {missing} launched kernels or copies are missing: {cause}"),
-                missing,
-                Some(time_ns),
-            );
+        let causes = [
+            (self.ended_untimed, "CUPTI could not time them, as when the device has no memory left for its buffers"),
+            (missing - self.ended_untimed, cause),
+        ];
+        for (count, cause) in causes.into_iter().filter(|&(count, _)| count > 0) {
+            sink.gap(format!("{label}: {count} launched kernels or copies are missing: {cause}"), count, Some(time_ns));
         }
         let buffers = self.scopes.keys().any(|&runtime| runtime != Runtime::OpenCl);
         if !exited && buffers && sink.wants(self.track, time_ns - TAIL_NS, time_ns) {

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::UNIX_EPOCH;
 
 use tracebus_abi::bytes;
@@ -12,7 +12,8 @@ use super::SESSION;
 use super::cupti::{self, Cupti, KernelRecord, TransferRecord};
 use crate::clock::boottime_ns;
 use crate::gpu::{guarded, intern, report_problem, write};
-use crate::protocol::gpu::{Kernel, Runtime, Task, Timing, Work};
+use crate::protocol::Head;
+use crate::protocol::gpu::{self, Kernel, Runtime, Task, Timing, Work};
 
 /// CUPTI hands back a buffer only when all the work in it has ended, which on a busy device means when it is
 /// full. So each is sized for this much work, at the pace of the last one. Small ones cost more for each launch.
@@ -22,6 +23,8 @@ const BUFFER_BYTES: [usize; 2] = [1 << 10, 256 << 10];
 static NEXT_BUFFER_BYTES: AtomicUsize = AtomicUsize::new(BUFFER_BYTES[0]);
 /// Direct launches whose kernels have not been collected.
 static RUNNING: AtomicU64 = AtomicU64::new(0);
+/// During a forced flush, which also delivers work that has not ended, with no times.
+static IS_FORCING: AtomicBool = AtomicBool::new(false);
 
 pub fn prepare(api: &Cupti) -> Result<(), String> {
     extern "C" fn trace_time() -> u64 {
@@ -60,8 +63,10 @@ pub fn expect_kernel() {
 }
 
 pub fn flush(api: &Cupti, forced: bool) -> u64 {
+    IS_FORCING.store(forced, Relaxed);
     // SAFETY: may be called from any thread that is not in a CUPTI callback.
     let status = unsafe { (api.cuptiActivityFlushAll)(if forced { cupti::FLUSH_FORCED } else { 0 }) };
+    IS_FORCING.store(false, Relaxed);
     // What an earlier flush fails to deliver comes with a later one.
     if forced && let Err(reason) = api.check("cuptiActivityFlushAll", status) {
         report_problem(&format!("the last CUDA work may be missing: {reason}"), 0);
@@ -107,7 +112,8 @@ unsafe extern "C" fn take_buffer(context: *mut c_void, stream: u32, buffer: *mut
             };
             busy_ns += work.end_ns.saturating_sub(work.start_ns);
             if !session.inspection.as_ref().is_some_and(|inspection| inspection.claims(work)) {
-                write(work.encode());
+                let ((head, body), is_untimed) = (work.encode(), work.end_ns == 0 && !IS_FORCING.load(Relaxed));
+                write((if is_untimed { Head { op: gpu::UNTIMED, ..head } } else { head }, body));
             }
         }
         RUNNING.fetch_sub(direct, Relaxed);
@@ -155,7 +161,8 @@ fn transfer(record: &TransferRecord) -> Work {
         (_, 1 | 3) => "Memcpy HtoD",
         (_, 2 | 4) => "Memcpy DtoH",
         (_, 9) => "Memcpy HtoH",
-        _ => "Memcpy DtoD",
+        (_, 5..=8) => "Memcpy DtoD",
+        _ => "Memcpy",
     };
     let (bytes, [first, _, target, _, last]) = (record.bytes, record.rest);
     let (correlation, task) = match record.kind {

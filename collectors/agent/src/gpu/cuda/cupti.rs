@@ -13,6 +13,7 @@ use crate::sys;
 
 pub type Status = c_int;
 pub const SUCCESS: Status = 0;
+pub const OUT_OF_MEMORY: Status = 8;
 pub const NO_MORE_RECORDS: Status = 12;
 pub const NOT_INITIALIZED: Status = 15;
 const HARDWARE_BUSY: Status = 26;

@@ -6,6 +6,7 @@ use crate::gpu::cuda::parameters::{Handle, parameters};
 
 /// Counters, ratios and throughputs.
 pub const METRIC_TYPES: [u32; 3] = [0, 1, 2];
+pub const TRIGGER_BY_CYCLES: u32 = 0;
 pub const TRIGGER_BY_TIME: u32 = 1;
 pub const AUTO_RANGE: u32 = 1;
 pub const KERNEL_REPLAY: u32 = 2;
@@ -35,7 +36,7 @@ parameters! {
 
     cuptiPmSamplingEnable(SamplerEnable { device: usize, sampler: Handle });
     cuptiPmSamplingSetConfig(SamplerConfigure {
-        sampler: Handle, bytes: usize, config: *const u8, buffer_bytes: usize, interval_ns: u64, trigger: u32,
+        sampler: Handle, bytes: usize, config: *const u8, buffer_bytes: usize, interval: u64, trigger: u32,
         keep_latest: u32,
     });
     cuptiPmSamplingGetCounterDataSize(SamplerImageSize {

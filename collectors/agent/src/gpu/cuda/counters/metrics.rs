@@ -52,11 +52,22 @@ impl Metrics {
         unsafe {
             api.call(Initialize {})?;
             let chip = api.call(ChipName { device, ..Default::default() })?.chip;
-            let bytes = api.call(Availability { device, ..Default::default() })?.bytes;
-            let mut image = vec![0; bytes];
-            api.call(Availability { device, bytes, image: image.as_mut_ptr() })?;
-            let availability = image.leak().as_ptr();
-            let host = api.call(HostInitialize { scope: scope as u32, chip, availability, ..Default::default() })?.host;
+            let start = |availability| {
+                api.call(HostInitialize { scope: scope as u32, chip, availability, ..Default::default() })
+            };
+            let with_availability = || {
+                let bytes = api.call(Availability { device, ..Default::default() })?.bytes;
+                let image = vec![0; bytes].leak().as_mut_ptr();
+                api.call(Availability { device, bytes, image })?;
+                start(image)
+            };
+            // Asking the device takes 140 ms, and fails while its counters are in use. The question is PM sampling's;
+            // for kernels, only a chip that is newer than CUPTI needs the answer.
+            let host = match scope {
+                Scope::OverTime => with_availability(),
+                Scope::PerKernel => start(std::ptr::null()).or_else(|_| with_availability()),
+            }?
+            .host;
             Ok(Metrics { api, device, host })
         }
     }

@@ -17,7 +17,9 @@ use crate::protocol::in_kernel;
 /// CUPTI may not time a kernel that it replays, so this is always read too.
 const DURATION: &str = "gpu__time_duration.sum";
 
-const RANGES: usize = 256;
+/// The launches in a round. The driver pins host memory for each before the first one runs, which takes 0.7 ms, and a
+/// round takes 15 ms to start and stop.
+const RANGES: usize = 64;
 
 pub struct RangeProfiler {
     request: Request,
@@ -105,11 +107,16 @@ impl Inspector for RangeProfiler {
         let Context { plan, profiler, image } = self.context(context)?;
         let (api, profiler) = (plan.metrics.api, *profiler as Handle);
         // SAFETY: the handle is ours, and the image is the one that it was given.
-        let (dropped, ranges) = unsafe {
-            api.call(RangeStop { profiler, ..Default::default() })?;
-            let dropped = api.call(RangeDecode { profiler, dropped: 0 })?.dropped;
-            (dropped, api.call(RangeCount { image: image.as_ptr(), bytes: image.len(), ranges: 0 })?.ranges)
+        let (all_passes, dropped, ranges) = unsafe {
+            (
+                api.call(RangeStop { profiler, ..Default::default() })?.all_passes,
+                api.call(RangeDecode { profiler, dropped: 0 })?.dropped,
+                api.call(RangeCount { image: image.as_ptr(), bytes: image.len(), ranges: 0 })?.ranges,
+            )
         };
+        if all_passes == 0 && ranges > 0 {
+            return Err("CUPTI did not run all the passes that these counters need; use fewer".to_owned());
+        }
         if dropped > 0 {
             return Err("CUPTI dropped the counters of some kernels".to_owned());
         }

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::api::*;
 use super::metrics::{Plan, pointers};
+use crate::gpu::cuda::driver::{self, Device};
 use crate::gpu::cuda::parameters::Handle;
 
 /// CUPTI loses the samples that do not fit the image. So each is sized for the time since the last one and this
@@ -40,6 +41,7 @@ impl Sampler {
     pub fn start(plan: Plan, interval_ns: u64) -> Result<Self, String> {
         let (api, device) = (plan.metrics.api, plan.metrics.device);
         let buffer_bytes = (BUFFERED_NS / interval_ns * BYTES_PER_SAMPLE).clamp(BUFFER_BYTES[0], BUFFER_BYTES[1]);
+        let (trigger, interval) = trigger(&driver::device(device as u32), interval_ns);
         // SAFETY: the handle is CUPTI's, and the plan outlives it.
         unsafe {
             let sampler = api.call(SamplerEnable { device, ..Default::default() })?.sampler;
@@ -49,8 +51,8 @@ impl Sampler {
                 bytes: this.plan.config.len(),
                 config: this.plan.config.as_ptr(),
                 buffer_bytes: buffer_bytes.next_power_of_two() as usize,
-                interval_ns,
-                trigger: TRIGGER_BY_TIME,
+                interval,
+                trigger,
                 keep_latest: 0,
             })?;
             api.call(SamplerStart { sampler })?;
@@ -72,7 +74,10 @@ impl Sampler {
             self.image.resize(bytes, 0);
             let image = self.image.as_mut_ptr();
             api.call(SamplerClear { sampler, bytes, image })?;
-            let decoded = api.call(SamplerDecode { sampler, image, bytes, ..Default::default() })?;
+            let (decoded, overflowed) = api.drain(SamplerDecode { sampler, image, bytes, ..Default::default() })?;
+            if overflowed || decoded.overflow != 0 {
+                return Err("the samples came faster than they could be read; use a longer interval_us".to_owned());
+            }
             let offset_ns = api.clock_offset_ns();
             for index in 0..api.call(SampleCount { image, bytes, ..Default::default() })?.completed {
                 let times = api.call(SampleTimes { sampler, image, bytes, index, ..Default::default() })?;
@@ -80,14 +85,19 @@ impl Sampler {
                     [times.start_ns, times.end_ns].map(|time| offset_ns.wrapping_add_unsigned(time));
                 readings.push(Reading { start_ns, end_ns, values: self.plan.evaluate(&self.image, index)? });
             }
-            if decoded.overflow != 0 {
-                return Err("the samples came faster than they could be read; use a longer interval_us".to_owned());
-            }
             if decoded.end == IMAGE_FULL && !readings.is_empty() {
                 readings.extend(self.read()?);
             }
             Ok(readings)
         }
+    }
+}
+
+/// Turing and the A100 can only count cycles of their system clock, which varies, and is near that of the SMs.
+fn trigger(device: &Device, interval_ns: u64) -> (u32, u64) {
+    match device.architecture {
+        75 | 80 => (TRIGGER_BY_CYCLES, interval_ns * device.clock_hz / 1_000_000_000),
+        _ => (TRIGGER_BY_TIME, interval_ns),
     }
 }
 

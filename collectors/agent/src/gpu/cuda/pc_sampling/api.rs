@@ -1,6 +1,6 @@
 //! From `cupti_pcsampling.h`.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_char;
 
 use crate::gpu::cuda::parameters::{Handle, parameters};
 use crate::gpu::library::function_table;
@@ -90,9 +90,3 @@ function_table!(Lines {
     cuptiGetCubinCrc(*mut Checksum);
     cuptiGetSassToSourceCorrelation(*mut Correlation);
 });
-
-impl Lines {
-    pub fn of(library: *mut c_void) -> Result<Self, String> {
-        Lines::from_library(library)
-    }
-}

@@ -125,9 +125,9 @@ impl Context {
                     places: (*data).places,
                     ..Data::default()
                 };
-                let called = self.api.call(GetData { context, data });
+                let called = self.api.drain(GetData { context, data });
                 self.tally(&*data, take);
-                called?;
+                self.totals.overflowed |= called?.1;
                 if (*data).count == 0 || (*data).remaining == 0 && (self.running || (*self.buffers[0]).count == 0) {
                     return Ok(());
                 }

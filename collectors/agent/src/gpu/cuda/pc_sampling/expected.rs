@@ -31,11 +31,10 @@ struct Sampled {
 impl Expected {
     /// Sampling starts or stops now, while the device is idle.
     pub fn switch(&mut self, device: u32, on: bool) {
-        let spans_ns = &mut self.devices.entry(device).or_default().spans_ns;
-        match spans_ns.last_mut() {
-            Some(last) if !on => last.end = boottime_ns(),
-            _ => spans_ns.push(boottime_ns()..u64::MAX),
-        }
+        let (spans_ns, now_ns) = (&mut self.devices.entry(device).or_default().spans_ns, boottime_ns());
+        // A context that is destroyed leaves its span open.
+        spans_ns.last_mut().into_iter().for_each(|last| last.end = last.end.min(now_ns));
+        spans_ns.extend(on.then_some(now_ns..u64::MAX));
     }
 
     pub fn add(&mut self, work: &Work) {

@@ -51,7 +51,7 @@ impl PcSampler {
             exponent: request.setting::<u64>("period")?.trailing_zeros(),
             contexts: Mutex::default(),
             settled: AtomicUsize::new(0),
-            sources: Mutex::new(Sources::new(Lines::of(api.library as Handle)?)),
+            sources: Mutex::new(Sources::new(Lines::from_library(api.library as Handle)?)),
             selection: Mutex::new(request.selection()?),
             expected: Mutex::default(),
         })

@@ -20,8 +20,10 @@ pub const MODULE_ENDS: (u32, u32) = (RESOURCE, 10);
 pub const LAUNCH_BEGINS: (u32, u32) = (LAUNCH, 1);
 pub const LAUNCH_ENDS: (u32, u32) = (LAUNCH, 3);
 pub const NODE_BEGINS: (u32, u32) = (GRAPHS, 4);
+pub const GRAPH_BEGINS: (u32, u32) = (GRAPHS, 6);
 pub const GRAPH_ENDS: (u32, u32) = (GRAPHS, 7);
 
+pub const ALREADY_SUBSCRIBED: Status = 10;
 pub const KERNEL_NODE: u32 = 0;
 
 /// Instruction ids, each with its function in `patch.cu`.
@@ -69,9 +71,9 @@ pub struct LaunchData {
     pub grid_id: u64,
     pub launch: Handle,
     pub device: u32,
-    graph_context: Handle,
+    /// Only for a node: the context and the stream that its graph was launched in.
+    pub graph_context: Handle,
     graph_cuda_stream: Handle,
-    /// Only for a node: the stream that its graph was launched on.
     pub graph_stream: Handle,
 }
 
@@ -83,12 +85,16 @@ pub struct NodeData {
     node: Handle,
     pub node_type: u32,
     pub launch: LaunchData,
-    /// The data of a copy is longer.
-    rest_of_union: u64,
+}
+
+/// `Sanitizer_GraphLaunchData`. A node has the flag too, but at a place that moved in CUDA 12.4.
+#[repr(C)]
+pub struct GraphData {
+    handles: [Handle; 4],
     pub is_upload: u32,
 }
 
-const _: () = assert!(offset_of!(LaunchData, graph_stream) == 128 && offset_of!(NodeData, is_upload) == 176);
+const _: () = assert!(offset_of!(LaunchData, graph_stream) == 128 && offset_of!(NodeData, launch) == 32);
 
 function_table!(Sanitizer {
     sanitizerGetResultString(Status, *mut *const c_char);
@@ -107,12 +113,6 @@ function_table!(Sanitizer {
     sanitizerMemcpyDeviceToHost(*mut u64, u64, usize, Handle);
     sanitizerStreamSynchronize(Handle);
 });
-
-impl Sanitizer {
-    pub fn of(library: *mut c_void) -> Result<Self, String> {
-        Sanitizer::from_library(library)
-    }
-}
 
 /// Calls a function of the table, and turns its status into an error that names it.
 macro_rules! checked {

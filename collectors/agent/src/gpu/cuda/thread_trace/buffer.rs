@@ -29,7 +29,8 @@ pub struct Buffer {
     /// Inside a launch, only pinned memory can be copied to. It has room for one piece.
     pinned: usize,
     directory: u64,
-    is_directory_cleared: bool,
+    /// Its address; 0 if there is none yet.
+    last_launch: u64,
 }
 
 /// The cells of one launch's waves.
@@ -41,17 +42,16 @@ pub struct Table {
 
 impl Buffer {
     pub fn allocate(api: &'static Sanitizer, context: Handle, bytes: u64) -> Result<Self, String> {
-        let (mut start, bytes) = (0, bytes - bytes % INSTRUCTION_BYTES);
-        // SAFETY: the context is live.
-        unsafe { checked!(api, sanitizerAlloc(context, &mut start, bytes as usize)) }
-            .map_err(|reason| format!("{reason}; set a smaller collectors.thread-trace.buffer"))?;
         let (mut pinned, mut directory) = (std::ptr::null_mut(), 0);
-        // SAFETY: as above.
+        let (mut start, bytes) = (0, bytes - bytes % INSTRUCTION_BYTES);
+        // SAFETY: the context is live. The large piece comes last, so that no failure keeps it from the program.
         unsafe {
             checked!(api, sanitizerAllocHost(context, &mut pinned, (PIECE * CELL_BYTES) as usize))?;
             checked!(api, sanitizerAlloc(context, &mut directory, 8 * DIRECTORY_SLOTS as usize))?;
+            checked!(api, sanitizerAlloc(context, &mut start, bytes as usize))
+                .map_err(|reason| format!("{reason}; set a smaller collectors.thread-trace.buffer"))?;
         }
-        Ok(Buffer { api, start, bytes, used_cells: 1, pinned: pinned as usize, directory, is_directory_cleared: false })
+        Ok(Buffer { api, start, bytes, used_cells: 1, pinned: pinned as usize, directory, last_launch: 0 })
     }
 
     fn address(&self, cell: u64) -> u64 {
@@ -63,7 +63,7 @@ impl Buffer {
     }
 
     pub fn clear(&mut self) {
-        self.used_cells = 1;
+        (self.used_cells, self.last_launch) = (1, 0);
     }
 
     /// Makes room for as many of a launch's waves as fit. Also returns what its patch must be given. `node` is the
@@ -76,7 +76,8 @@ impl Buffer {
         stream: Handle,
     ) -> Result<(Table, u64), String> {
         let Some(room) = (self.bytes / CELL_BYTES).checked_sub(self.used_cells + 1).filter(|&room| room > 0) else {
-            return Ok((Table { first_cell: 0, waves: 0 }, 0));
+            // The earlier kernels of a graph reach the directory through what this one is given.
+            return Ok((Table { first_cell: 0, waves: 0 }, self.last_launch));
         };
         let (launch, table) =
             (self.address(self.used_cells), Table { first_cell: self.used_cells + 1, waves: waves.min(room) });
@@ -85,8 +86,10 @@ impl Buffer {
         self.store(self.start, &[0, self.instruction_capacity(), self.start + self.bytes], stream)?;
         let [grid_id, directory] = node.map_or([0; 2], |grid_id| [grid_id, self.directory]);
         self.store(launch, &[self.start, table.waves, entry_pc, grid_id, directory], stream)?;
+        let is_first = std::mem::replace(&mut self.last_launch, launch) == 0;
         if node.is_some() {
-            if !std::mem::replace(&mut self.is_directory_cleared, true) {
+            // Grid ids are unique only within one launch of a graph.
+            if is_first {
                 self.zero(directory, 8 * DIRECTORY_SLOTS, stream)?;
             }
             self.store(directory + 8 * (grid_id % DIRECTORY_SLOTS), &[launch], stream)?;

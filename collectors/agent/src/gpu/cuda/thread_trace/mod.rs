@@ -18,7 +18,7 @@ use tracebus_abi::{array, bytes};
 use super::calls::{self, Purpose};
 use super::cupti::API_ENTER;
 use crate::config::{self, GpuCalls};
-use crate::gpu::library::open;
+use crate::gpu::library::{check, open};
 use crate::gpu::request::Request;
 use crate::gpu::{Entry, enter_call, guarded, lock};
 use crate::hooks::libraries;
@@ -33,6 +33,8 @@ static CORRELATIONS: AtomicU32 = AtomicU32::new(1);
 thread_local! {
     /// Inside a call that is traced: its correlation id, and its start, which is 0 outside a window.
     static CALL: Cell<Option<(u32, u64)>> = const { Cell::new(None) };
+    /// The graph whose nodes come next is only being sent to the device.
+    static IS_UPLOAD: Cell<bool> = const { Cell::new(false) };
     /// Inside a launch. Launches take turns, since they share a buffer.
     static TURN: RefCell<Option<MutexGuard<'static, Tracer>>> = const { RefCell::new(None) };
 }
@@ -41,7 +43,7 @@ pub fn attach(request: Request) -> Result<(), String> {
     let path: String = request.setting("sanitizer")?;
     let library =
         CString::new(&*path).ok().and_then(|path| open(&path, 0)).ok_or(format!("{path} cannot be loaded"))?;
-    let api: &Sanitizer = Box::leak(Box::new(Sanitizer::of(library)?));
+    let api: &Sanitizer = Box::leak(Box::new(Sanitizer::from_library(library)?));
     libraries::mark_as_tool_code(api.sanitizerSubscribe as usize);
     if TRACER.set(Mutex::new(Tracer::new(api, request)?)).is_err() {
         return Ok(());
@@ -49,7 +51,10 @@ pub fn attach(request: Request) -> Result<(), String> {
     let mut subscriber = null_mut();
     // SAFETY: the callback lives as long as the process, and the handle is ours.
     unsafe {
-        checked!(api, sanitizerSubscribe(&mut subscriber, on_event, null_mut()))?;
+        match (api.sanitizerSubscribe)(&mut subscriber, on_event, null_mut()) {
+            ALREADY_SUBSCRIBED => return Err("another tool, such as compute-sanitizer, has the Sanitizer API".into()),
+            status => check("sanitizerSubscribe", status, api.sanitizerGetResultString)?,
+        }
         checked!(api, sanitizerEnableDomain(1, subscriber, DRIVER_API))?;
         for (domain, id) in [
             CONTEXT_CREATED,
@@ -59,6 +64,7 @@ pub fn attach(request: Request) -> Result<(), String> {
             LAUNCH_BEGINS,
             LAUNCH_ENDS,
             NODE_BEGINS,
+            GRAPH_BEGINS,
             GRAPH_ENDS,
         ] {
             checked!(api, sanitizerEnableCallback(1, subscriber, domain, id))?;
@@ -84,9 +90,10 @@ unsafe extern "C" fn on_event(_: *mut c_void, domain: u32, id: u32, data: *const
             }
             MODULE_ENDS => with(tracer, |tracer| tracer.forget_module((*data.cast::<ModuleData>()).module)),
             LAUNCH_BEGINS => begin(tracer, &*data.cast(), false),
+            GRAPH_BEGINS => IS_UPLOAD.set((*data.cast::<GraphData>()).is_upload != 0),
             NODE_BEGINS => {
                 let node = &*data.cast::<NodeData>();
-                if node.node_type == KERNEL_NODE && node.is_upload == 0 {
+                if node.node_type == KERNEL_NODE && !IS_UPLOAD.get() {
                     begin(tracer, &node.launch, true);
                 }
             }

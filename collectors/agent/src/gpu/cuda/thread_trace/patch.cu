@@ -27,8 +27,8 @@ struct Launch {
     Launch **directory;
 };
 
-enum { BARRIER, GLOBAL_LOAD = 1, SHARED_LOAD = 4 };
-enum { READ = 1, WRITE = 2 };
+enum { BARRIER, GLOBAL_LOAD = 1, SHARED_LOAD = 4, PREFETCH = 7 };
+enum { READ = 1, WRITE = 2, PREFETCHES = 8 };
 enum { DIRECTORY_SLOTS = 1 << 16 };
 
 // No kernel calls them, so the compiler would drop them.
@@ -66,7 +66,7 @@ static __device__ __forceinline__ void append(Launch *launch, Wave *wave, Instru
 static __device__ __forceinline__ int access(Launch *launch, u64 pc, void *address, u32 bytes, u32 flags, u32 load) {
     u32 lanes = __activemask();
     if (Wave *wave = own_wave(launch, lanes)) {
-        unsigned char category = load + (flags & WRITE ? (flags & READ ? 2 : 1) : 0);
+        unsigned char category = flags & PREFETCHES ? PREFETCH : load + (flags & WRITE ? (flags & READ ? 2 : 1) : 0);
         append(launch, wave, {now(), pc, (u64)address, 0, category, (unsigned char)__popc(lanes), (unsigned short)bytes});
     }
     return 0;

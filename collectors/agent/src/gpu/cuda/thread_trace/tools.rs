@@ -26,7 +26,7 @@ pub fn find_sanitizer() -> Result<String, Lack> {
     let remedy = "install the CUDA toolkit and set CUDA_HOME, or `pip install nvidia-cuda-sanitizer-api`";
     let library =
         toolkit_library(&[c"libsanitizer-public.so"]).ok_or("libsanitizer-public.so was not found".to_owned());
-    let api = library.and_then(Sanitizer::of).map_err(|why| (why, remedy))?;
+    let api = library.and_then(Sanitizer::from_library).map_err(|why| (why, remedy))?;
     Ok(shown_path_of(api.sanitizerSubscribe as usize))
 }
 

@@ -151,7 +151,9 @@ impl Tracer {
         let product = |sizes: [u32; 3]| sizes.into_iter().map(u64::from).fold(1, u64::saturating_mul);
         let waves = product(launch.blocks).saturating_mul(product(launch.block).div_ceil(LANES));
         let (is_chosen, request) = (self.selection.chooses(symbol), self.request);
-        let is_traced = (is_chosen || in_graph) && self.is_patched(launch);
+        // A graph may span devices, and only the buffer of the context that launched it is read.
+        let context = if in_graph { launch.graph_context } else { launch.context };
+        let is_traced = (is_chosen || in_graph) && self.is_patched(launch) && launch.context == context;
         let table = is_traced.then(|| request.or_report(self.instrument(launch, waves, stream, in_graph))).flatten();
         if table.is_none() {
             self.pass_over(launch, stream);
@@ -170,7 +172,7 @@ impl Tracer {
         let work =
             activity::work(symbol, [launch.device, queue], correlation, [boottime_ns(), 0], Task::Kernel(kernel));
         self.kernels.push(Launched { work, is_chosen, in_graph, waves, table });
-        self.place = (launch.context as usize, stream as usize);
+        self.place = (context as usize, stream as usize);
     }
 
     pub fn end(&mut self) {
