@@ -3,9 +3,10 @@
 //! Every queue gets profiling, and every command an event whose callback reads its times. The program sees
 //! neither.
 
-mod commands;
 mod pending;
 mod queues;
+mod table;
+mod work;
 
 use std::ffi::c_void;
 use std::ptr::{self, null_mut};
@@ -15,50 +16,16 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use super::{guarded, intern, report_problem};
 use crate::config::{self, GpuCalls};
 use crate::sys;
-use queues::{create_queue, create_queue_with, profiling_info, queue_info};
+use table::Next;
 
 type Handle = *mut c_void;
 type Status = i32;
 type GetInfo = unsafe extern "C" fn(Handle, u32, usize, *mut c_void, *mut usize) -> Status;
-type EventCallback = unsafe extern "C" fn(Handle, Status, *mut c_void);
+type Sizes = *const usize;
 
 const SUCCESS: Status = 0;
 const INVALID_VALUE: Status = -30;
 const LAYER_API_VERSION: u32 = 0x4240;
-
-/// Declares the entries of `cl_icd_dispatch` that we call, by index, and the hooks that replace some.
-macro_rules! dispatch_table {
-    ($($index:literal $name:ident: $type:ty $(=> $hook:ident)?;)*) => {
-        struct Next {
-            $($name: $type,)*
-        }
-
-        impl Next {
-            unsafe fn read(table: &[*const c_void]) -> Option<Next> {
-                // SAFETY: each entry has the signature that `CL/cl_icd.h` gives it.
-                unsafe { Some(Next { $($name: std::mem::transmute::<*const c_void, Option<$type>>(*table.get($index)?)?,)* }) }
-            }
-        }
-
-        fn install_hooks(table: &mut [*const c_void]) {
-            $($(table[$index] = $hook as $type as *const c_void;)?)*
-        }
-    };
-}
-
-dispatch_table! {
-    3 device_info: GetInfo;
-    9 create_queue: unsafe extern "C" fn(Handle, Handle, u64, *mut Status) -> Handle => create_queue;
-    12 queue_info: GetInfo => queue_info;
-    21 image_info: GetInfo;
-    39 kernel_info: GetInfo;
-    42 event_info: GetInfo;
-    43 retain_event: unsafe extern "C" fn(Handle) -> Status;
-    44 release_event: unsafe extern "C" fn(Handle) -> Status;
-    45 profiling_info: GetInfo => profiling_info;
-    81 set_event_callback: unsafe extern "C" fn(Handle, Status, EventCallback, *mut c_void) -> Status;
-    123 create_queue_with: unsafe extern "C" fn(Handle, Handle, *const u64, *mut Status) -> Handle => create_queue_with;
-}
 
 static NEXT: OnceLock<Next> = OnceLock::new();
 static RUNTIME_PID: AtomicI32 = AtomicI32::new(0);
@@ -129,8 +96,7 @@ pub unsafe extern "C" fn initialize(
                 // A second loader in the same process would need a second `NEXT`.
                 Some(next) if NEXT.get().is_none() => {
                     NEXT.get_or_init(|| next);
-                    install_hooks(ours);
-                    commands::install_hooks(table, ours);
+                    table::install_hooks(ours);
                 }
                 _ => guarded(|| report_problem("an OpenCL loader is not traced: it is too old, or a second one", 0)),
             }

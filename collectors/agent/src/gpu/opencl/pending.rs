@@ -65,11 +65,11 @@ pub unsafe fn enqueue(
     // SAFETY: the runtime made the event. One reference to it is ours, and the callback releases that and the box.
     guarded(|| unsafe {
         if let Some(programs_event) = programs_event.as_mut() {
-            (next().retain_event)(event);
+            (next().clRetainEvent)(event);
             *programs_event = event;
         }
         if status != SUCCESS {
-            (next().release_event)(event);
+            (next().clReleaseEvent)(event);
             return;
         }
         let ((queue, device, device_name), (name, task)) = (queues::place(queue), describe());
@@ -84,7 +84,7 @@ pub unsafe fn enqueue(
             libc::atexit(at_exit);
         });
         ENQUEUED.0.fetch_add(1, Relaxed);
-        let status = (next().set_event_callback)(event, COMPLETE, on_complete, pending);
+        let status = (next().clSetEventCallback)(event, COMPLETE, on_complete, pending);
         if status != SUCCESS {
             on_complete(event, status, pending);
         }
@@ -99,7 +99,7 @@ unsafe extern "C" fn on_complete(event: Handle, status: Status, pending: *mut c_
         let work = Box::from_raw(pending.cast::<Work>());
         let times = PROFILING_TIMES.map(|name| {
             let mut time_ns = 0u64;
-            ((next().profiling_info)(event, name, 8, (&raw mut time_ns).cast(), null_mut()) == SUCCESS)
+            ((next().clGetEventProfilingInfo)(event, name, 8, (&raw mut time_ns).cast(), null_mut()) == SUCCESS)
                 .then_some(time_ns)
         });
         match (status, times) {
@@ -111,7 +111,7 @@ unsafe extern "C" fn on_complete(event: Handle, status: Status, pending: *mut c_
             }
             _ => report_problem(&format!("an OpenCL command has no times, because of error {status}"), 0),
         }
-        (next().release_event)(event);
+        (next().clReleaseEvent)(event);
     });
     COMPLETED.0.fetch_add(1, Relaxed);
 }

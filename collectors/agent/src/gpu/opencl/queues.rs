@@ -44,7 +44,7 @@ unsafe fn register_queue(queue: Handle, device: Handle, asked_without_profiling:
     if !queue.is_null() {
         guarded(|| {
             // SAFETY: the queue was just made for this device.
-            let device_name = unsafe { intern_info(next().device_info, device, DEVICE_NAME) };
+            let device_name = unsafe { intern_info(next().clGetDeviceInfo, device, DEVICE_NAME) };
             let mut objects = lock(&OBJECTS);
             if !objects.devices.contains(&(device as usize)) {
                 objects.devices.push(device as usize);
@@ -61,7 +61,7 @@ unsafe fn register_queue(queue: Handle, device: Handle, asked_without_profiling:
 pub unsafe extern "C" fn create_queue(context: Handle, device: Handle, properties: u64, status: *mut Status) -> Handle {
     // SAFETY: the program's arguments are passed on; every device supports profiling.
     unsafe {
-        let queue = (next().create_queue)(context, device, properties | QUEUE_PROFILING_ENABLE, status);
+        let queue = (next().clCreateCommandQueue)(context, device, properties | QUEUE_PROFILING_ENABLE, status);
         register_queue(queue, device, (properties & QUEUE_PROFILING_ENABLE == 0).then(Vec::new))
     }
 }
@@ -85,7 +85,7 @@ pub unsafe extern "C" fn create_queue_with(
         let mut pairs = asked.as_chunks::<2>().0.to_vec();
         let flags = pairs.extract_if(.., |pair| is_flags(pair)).fold(0, |flags, pair| flags | pair[1]);
         pairs.extend([[QUEUE_PROPERTIES.into(), flags | QUEUE_PROFILING_ENABLE], [0, 0]]);
-        let queue = (next().create_queue_with)(context, device, pairs.as_ptr().cast(), status);
+        let queue = (next().clCreateCommandQueueWithProperties)(context, device, pairs.as_ptr().cast(), status);
         register_queue(queue, device, (flags & QUEUE_PROFILING_ENABLE == 0).then(|| asked.to_vec()))
     }
 }
@@ -105,7 +105,7 @@ pub unsafe extern "C" fn queue_info(
         matches!(name, QUEUE_PROPERTIES | QUEUE_PROPERTIES_ARRAY).then(|| asked_without_profiling(queue)).flatten();
     // SAFETY: the program's arguments are passed on; a successful query for the flags wrote a 64-bit word.
     unsafe {
-        let query = |size, value, size_out| (next().queue_info)(queue, name, size, value, size_out);
+        let query = |size, value, size_out| (next().clGetCommandQueueInfo)(queue, name, size, value, size_out);
         match asked {
             Some(list) if name == QUEUE_PROPERTIES_ARRAY && query(0, null_mut(), null_mut()) == SUCCESS => {
                 answer(&list.iter().flat_map(|word| word.to_ne_bytes()).collect::<Vec<_>>(), size, value, size_out)
@@ -133,10 +133,10 @@ pub unsafe extern "C" fn profiling_info(
     let mut queue: Handle = null_mut();
     // SAFETY: the program's arguments are passed on.
     unsafe {
-        (next().event_info)(event, EVENT_COMMAND_QUEUE, size_of::<Handle>(), (&raw mut queue).cast(), null_mut());
+        (next().clGetEventInfo)(event, EVENT_COMMAND_QUEUE, size_of::<Handle>(), (&raw mut queue).cast(), null_mut());
         match asked_without_profiling(queue) {
             Some(_) => PROFILING_INFO_NOT_AVAILABLE,
-            None => (next().profiling_info)(event, name, size, value, size_out),
+            None => (next().clGetEventProfilingInfo)(event, name, size, value, size_out),
         }
     }
 }

@@ -1,43 +1,61 @@
-//! The calls that enqueue work or wait for it, each with its index in `cl_icd_dispatch`.
+//! The entries of `cl_icd_dispatch` that the layer calls, each with its index, and the hooks that replace some.
 
 #![allow(non_snake_case)]
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
-use std::sync::OnceLock;
 
-use super::{Handle, Status, intern_info, next, pending};
-use crate::gpu::{Entry, intern};
-use crate::protocol::gpu::{Kernel, Task};
+use super::work::{copy, fill, image_bytes, kernel, sizes, volume};
+use super::{GetInfo, Handle, Sizes, Status, next, pending, queues};
+use crate::gpu::Entry;
 
-type Sizes = *const usize;
 type Memory = *mut c_void;
+type EventCallback = unsafe extern "C" fn(Handle, Status, *mut c_void);
 
-const KERNEL_FUNCTION_NAME: u32 = 0x1190;
-const IMAGE_ELEMENT_SIZE: u32 = 0x1111;
-
-static REAL: OnceLock<Vec<usize>> = OnceLock::new();
-
-/// Calls the runtime's function at an index, with the types of the arguments given.
-macro_rules! real {
-    ($index:literal($($argument:ident: $type:ty),*) -> $result:ty) => {
-        std::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> $result>(
-            REAL.get().expect("hooks are installed only after the table is read")[$index],
-        )($($argument),*)
-    };
-}
-
-/// Defines the hooks. A command also takes a queue first, and a wait list and an event last; a map then takes
-/// a place for its status. After `=>` comes whether the call blocks, and what it makes the device do.
-macro_rules! hooks {
+/// A plain entry may name a hook that is written by hand; those of the other entries are defined here. A command also
+/// takes a queue first, and a wait list and an event last; a map then takes a place for its status. After their `=>`
+/// comes whether the call blocks, and what it makes the device do.
+macro_rules! dispatch_table {
     (
+        plain { $($p_index:literal $p_name:ident: $p_type:ty $(=> $p_hook:path)?;)* }
         waits { $($w_index:literal $w_name:ident($($w_argument:ident: $w_type:ty),*);)* }
         commands { $($index:literal $name:ident($($argument:ident: $type:ty),*) => $blocks:expr, $work:expr;)* }
         maps { $($m_index:literal $m_name:ident($($m_argument:ident: $m_type:ty),*) => $m_blocks:expr, $m_work:expr;)* }
     ) => {
+        /// The functions of the next layer, or of the runtime.
+        pub struct Next {
+            $(pub $p_name: $p_type,)*
+            $($w_name: unsafe extern "C" fn($($w_type),*) -> Status,)*
+            $($name: unsafe extern "C" fn(Handle, $($type,)* u32, *const Handle, *mut Handle) -> Status,)*
+            $($m_name: unsafe extern "C" fn(Handle, $($m_type,)* u32, *const Handle, *mut Handle, *mut Status) -> Memory,)*
+        }
+
+        impl Next {
+            /// `None` if an entry is missing.
+            pub unsafe fn read(table: &[*const c_void]) -> Option<Next> {
+                // SAFETY: each entry has the signature that `CL/cl_icd.h` gives it.
+                unsafe {
+                    Some(Next {
+                        $($p_name: entry(table, $p_index)?,)*
+                        $($w_name: entry(table, $w_index)?,)*
+                        $($name: entry(table, $index)?,)*
+                        $($m_name: entry(table, $m_index)?,)*
+                    })
+                }
+            }
+        }
+
+        /// The table must be one that [`Next::read`] accepts.
+        pub fn install_hooks(table: &mut [*const c_void]) {
+            $($(table[$p_index] = $p_hook as $p_type as *const c_void;)?)*
+            $(table[$w_index] = $w_name as *const c_void;)*
+            $(table[$index] = $name as *const c_void;)*
+            $(table[$m_index] = $m_name as *const c_void;)*
+        }
+
         $(unsafe extern "C" fn $w_name($($w_argument: $w_type),*) -> Status {
             // SAFETY: the program's arguments are passed on.
-            pending::wait(hooks!(@name $w_name), || unsafe { real!($w_index($($w_argument: $w_type),*) -> Status) })
+            pending::wait(dispatch_table!(@name $w_name), || unsafe { (next().$w_name)($($w_argument),*) })
         })*
 
         $(unsafe extern "C" fn $name(
@@ -45,10 +63,8 @@ macro_rules! hooks {
         ) -> Status {
             // SAFETY: the program's arguments are passed on, and read only after the runtime accepted them.
             unsafe {
-                let real = |event| real!($index(
-                    queue: Handle, $($argument: $type,)* waits: u32, list: *const Handle, event: *mut Handle
-                ) -> Status);
-                pending::enqueue((hooks!(@name $name), $blocks != 0), queue, event, real, || $work)
+                let real = |event| (next().$name)(queue, $($argument,)* waits, list, event);
+                pending::enqueue((dispatch_table!(@name $name), $blocks != 0), queue, event, real, || $work)
             }
         })*
 
@@ -56,35 +72,19 @@ macro_rules! hooks {
             queue: Handle, $($m_argument: $m_type,)* waits: u32, list: *const Handle, event: *mut Handle,
             status_out: *mut Status,
         ) -> Memory {
-            let mut mapped = null_mut();
+            let (call, mut mapped) = ((dispatch_table!(@name $m_name), $m_blocks != 0), null_mut());
             // SAFETY: as above.
             unsafe {
                 let real = |event| {
                     let mut status = 0;
-                    let place = &raw mut status;
-                    mapped = real!($m_index(
-                        queue: Handle, $($m_argument: $m_type,)* waits: u32, list: *const Handle, event: *mut Handle,
-                        place: *mut Status
-                    ) -> Memory);
+                    mapped = (next().$m_name)(queue, $($m_argument,)* waits, list, event, &mut status);
                     status
                 };
-                let status = pending::enqueue((hooks!(@name $m_name), $m_blocks != 0), queue, event, real, || $m_work);
+                let status = pending::enqueue(call, queue, event, real, || $m_work);
                 status_out.as_mut().into_iter().for_each(|out| *out = status);
             }
             mapped
         })*
-
-        pub fn install_hooks(real: &[*const c_void], ours: &mut [*const c_void]) {
-            REAL.get_or_init(|| real.iter().map(|&function| function as usize).collect());
-            let hooks = [
-                $(($w_index, $w_name as *const c_void),)*
-                $(($index, $name as *const c_void),)*
-                $(($m_index, $m_name as *const c_void),)*
-            ];
-            for (index, hook) in hooks {
-                ours.get_mut::<usize>(index).filter(|entry| !entry.is_null()).into_iter().for_each(|entry| *entry = hook);
-            }
-        }
     };
     (@name $name:ident) => {{
         static NAME: Entry = Entry::new();
@@ -92,7 +92,28 @@ macro_rules! hooks {
     }};
 }
 
-hooks! {
+/// `F` must be the type of the function at that index.
+unsafe fn entry<F>(table: &[*const c_void], index: usize) -> Option<F> {
+    // SAFETY: as the caller promises.
+    table.get(index).filter(|entry| !entry.is_null()).map(|entry| unsafe { std::mem::transmute_copy(entry) })
+}
+
+dispatch_table! {
+    plain {
+        3 clGetDeviceInfo: GetInfo;
+        9 clCreateCommandQueue: unsafe extern "C" fn(Handle, Handle, u64, *mut Status) -> Handle
+            => queues::create_queue;
+        12 clGetCommandQueueInfo: GetInfo => queues::queue_info;
+        21 clGetImageInfo: GetInfo;
+        39 clGetKernelInfo: GetInfo;
+        42 clGetEventInfo: GetInfo;
+        43 clRetainEvent: unsafe extern "C" fn(Handle) -> Status;
+        44 clReleaseEvent: unsafe extern "C" fn(Handle) -> Status;
+        45 clGetEventProfilingInfo: GetInfo => queues::profiling_info;
+        81 clSetEventCallback: unsafe extern "C" fn(Handle, Status, EventCallback, *mut c_void) -> Status;
+        123 clCreateCommandQueueWithProperties: unsafe extern "C" fn(Handle, Handle, *const u64, *mut Status) -> Handle
+            => queues::create_queue_with;
+    }
     waits {
         41 clWaitForEvents(count: u32, events: *const Handle);
         47 clFinish(queue: Handle);
@@ -147,40 +168,5 @@ hooks! {
             => block, copy("Map DtoH", size);
         57 clEnqueueMapImage(image: Handle, block: u32, flags: u64, at: Sizes, region: Sizes, row: Memory, slice: Memory)
             => block, copy("Map DtoH", image_bytes(image, region));
-    }
-}
-
-fn copy(name: &str, bytes: usize) -> (u32, Task) {
-    (intern(name.as_bytes()), Task::Copy { bytes: bytes as u64, peers: None })
-}
-
-fn fill(bytes: usize) -> (u32, Task) {
-    (intern(b"Memset"), Task::Memset { bytes: bytes as u64 })
-}
-
-unsafe fn kernel(kernel: Handle, grid: [u64; 3], workgroup: [u64; 3]) -> (u32, Task) {
-    // SAFETY: the runtime accepted the kernel.
-    let name = unsafe { intern_info(next().kernel_info, kernel, KERNEL_FUNCTION_NAME) };
-    (name, Task::Kernel(Kernel { grid, workgroup: workgroup.map(|size| size as u32), ..Kernel::default() }))
-}
-
-/// All 0 for a null list.
-unsafe fn sizes(axes: u32, list: Sizes) -> [u64; 3] {
-    // SAFETY: the list has a size for each axis.
-    let size = |axis: u32| if axis < axes { unsafe { *list.add(axis as usize) as u64 } } else { 1 };
-    if list.is_null() { [0; 3] } else { [0, 1, 2].map(size) }
-}
-
-unsafe fn volume(region: Sizes) -> usize {
-    // SAFETY: a region has three sizes.
-    unsafe { sizes(3, region) }.into_iter().product::<u64>() as usize
-}
-
-unsafe fn image_bytes(image: Handle, region: Sizes) -> usize {
-    let mut element_bytes = 0usize;
-    // SAFETY: the runtime accepted the image and the region, and writes at most the size given.
-    unsafe {
-        (next().image_info)(image, IMAGE_ELEMENT_SIZE, size_of::<usize>(), (&raw mut element_bytes).cast(), null_mut());
-        element_bytes * volume(region)
     }
 }
