@@ -11,7 +11,7 @@ use tracebus_plugin_api::kinds::{GPU_INSTRUCTION_TOTAL, GPU_PC_SAMPLE, PcSample}
 use tracebus_plugin_api::{Batch, Catalog, NameId};
 
 use super::{Answer, Table, View, ViewOptions};
-use crate::text::percent;
+use crate::text::{percent, readable};
 
 const REASONS_SHOWN: usize = 3;
 
@@ -42,7 +42,7 @@ impl fmt::Display for Site<&str> {
         self.instruction.iter().try_for_each(|text| write!(f, "{text} "))?;
         self.source.iter().try_for_each(|source| write!(f, "{} ", source.rsplit('/').next().unwrap_or(source)))?;
         let is_inside = self.pc.is_some() || self.instruction.is_some() || self.source.is_some();
-        write!(f, "{}{}", if is_inside { "in " } else { "" }, self.kernel)
+        write!(f, "{}{}", if is_inside { "in " } else { "" }, readable(self.kernel))
     }
 }
 

@@ -11,7 +11,7 @@ use tracebus_plugin_api::kinds::GPU_WAVE;
 use tracebus_plugin_api::{Batch, Catalog, NameId, TrackId};
 
 use super::{Answer, Table, View, ViewOptions};
-use crate::text::{duration, or_dash, percent, share};
+use crate::text::{duration, or_dash, percent, readable, share};
 
 const SLOWEST_KEPT: usize = 1000;
 const LONE_WAVES_KEPT: usize = 1 << 16;
@@ -242,7 +242,7 @@ impl fmt::Display for Findings<'_> {
                 percent(it.tail_ns, it.duration_ns),
                 or_dash(it.barrier_share.map(share)),
                 or_dash(it.dispatch),
-                it.kernel.to_owned(),
+                readable(it.kernel),
             ]);
         }
         write!(f, "Longest launches, of {} with {} waves\n{table}", self.launch_count, self.waves)?;
@@ -254,7 +254,7 @@ impl fmt::Display for Findings<'_> {
                 format!("{:.2}x", it.duration_ns as f64 / it.median_block_ns.max(1) as f64),
                 it.block.to_string(),
                 or_dash(it.dispatch),
-                it.kernel.to_owned(),
+                readable(it.kernel),
             ]);
         }
         write!(f, "\nSlowest {}\n{table}", if first.block.block.is_some() { "blocks" } else { "waves" })
