@@ -1,4 +1,4 @@
-// launches two | exit COUNT | kill COUNT | graph | transfers | window | busy COUNT | loop
+// launches two | exit COUNT | kill COUNT | graph [COMMAND] | transfers | window | busy COUNT | loop
 #include <chrono>
 #include <csignal>
 #include <cstdio>
@@ -65,7 +65,7 @@ int main(int argc, char **argv) {
     }
     // For each line of input, prints the nanoseconds per launch of an empty kernel.
     if (!strcmp(argv[1], "loop")) {
-        launch_and_wait();
+        nvtxRangePushA("warm-up"), launch_and_wait(), nvtxRangePop();
         for (double ns = 0; printf("%.1f\n", ns), fflush(stdout), getchar() != EOF;) {
             auto start = std::chrono::steady_clock::now();
             for (int i = 0; i < 20000; i++) spin<<<1, 1>>>(0);
@@ -73,15 +73,19 @@ int main(int argc, char **argv) {
             ns = std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count() / 20000;
         }
     }
-    // 64 nodes, replayed 8 times.
+    // 64 nodes, replayed 8 times. Halfway through their capture, the command runs and a range begins.
     if (!strcmp(argv[1], "graph")) {
         cudaStream_t stream;
         cudaGraph_t graph;
         cudaGraphExec_t executable;
         cudaStreamCreate(&stream);
         cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
-        for (int i = 0; i < 64; i++) hipKernelLaunch<<<2, 256, 0, stream>>>(data);
-        cudaStreamEndCapture(stream, &graph);
+        for (int i = 0; i < 64; i++) {
+            if (i == 32 && argc > 2 && system(argv[2])) return 1;
+            if (i == 32) nvtxRangePushA("rest");
+            hipKernelLaunch<<<2, 256, 0, stream>>>(data);
+        }
+        if (cudaStreamEndCapture(stream, &graph) != cudaSuccess) return 1;
         cudaGraphInstantiate(&executable, graph);
         for (int i = 0; i < 8; i++) cudaGraphLaunch(executable, stream);
         return cudaStreamSynchronize(stream) != cudaSuccess;

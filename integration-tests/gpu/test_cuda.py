@@ -92,6 +92,21 @@ def test_a_graph_gives_each_kernel_of_each_replay(tmp_path, launches):
     assert (run.summary["complete"], run.kernels()) == (True, 512)
 
 
+@pytest.mark.parametrize("setting", ["range=rest", "start=manual"])
+def test_a_first_window_that_opens_during_a_capture_has_the_graphs_kernels(tmp_path, launches, setting):
+    order = [f"{TRACEBUS} control {tmp_path / 'out'} start"] if setting == "start=manual" else []
+    run = Recording(tmp_path, launches, "graph", *order, options=("--set", f"capture.{setting}"))
+    assert (run.status, run.summary["gaps"], run.kernels()) == (0, [], 512)
+
+
+def test_the_first_window_opens_while_the_program_launches(tmp_path):
+    launching = "import time, torch; x = torch.zeros(1, device='cuda'); end = time.time() + 2\n"
+    launching += f"import subprocess; subprocess.Popen(['{TRACEBUS}', 'control', '{tmp_path / 'out'}', 'start'])\n"
+    launching += "count = 0\nwhile time.time() < end: x.add_(1); count += 1\nassert x.item() == count"
+    run = Recording(tmp_path, sys.executable, "-c", launching, options=("--set", "capture.start=manual"))
+    assert (run.status, run.summary["gaps"]) == (0, []) and run.summary["kinds"]["gpu.kernel"] > 10000
+
+
 def test_after_sigkill_every_launch_is_written_or_counted(tmp_path, launches):
     run = Recording(tmp_path, launches, "kill", 2000)
     assert (run.status, run.summary["complete"]) == (137, False)

@@ -1,6 +1,6 @@
 // Stands in for libcupti.so.13 and for a CUDA program, by replaying what gpu/save_records.cu saved on a real GPU.
 // Built as a library with -DLIBRARY, and as a program that links it:
-// `cuda_replay RECORDS [kill|api|clash|clash2|first|fatal|stuck]`.
+// `cuda_replay RECORDS [kill|api|clash|clash2|first|fatal|stuck|captured|started]`.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
@@ -15,6 +15,8 @@ void load_names(const char *path);
 void replay(const char *path);
 void profiler(int on);
 void launch_in_vain(long count);
+void end_capture(void);
+int has_started(void);
 int cuptiSubscribe(void **handle, void *callback, void *data);
 int cuptiSubscribe_v2(void **handle, void *callback, void *data, void *more);
 int cuptiActivityRegisterCallbacks(void *requested, void *completed);
@@ -33,6 +35,8 @@ int main(int argc, char **argv) {
     if (!strcmp(mode, "kill")) raise(SIGKILL);
     if (!strcmp(mode, "api")) profiler(1), replay(argv[1]), profiler(0), replay(argv[1]);
     if (!strcmp(mode, "stuck")) launch_in_vain(10000000);
+    if (!strcmp(mode, "captured")) launch_in_vain(3), end_capture(), launch_in_vain(1);
+    if (!strcmp(mode, "started")) return has_started();
     if (!strcmp(mode, "fatal")) fail_fatally();
     void *handle;
     if (!strcmp(mode, "clash2"))
@@ -42,7 +46,7 @@ int main(int argc, char **argv) {
 
 #else
 
-enum { SLOT = 256, MOST = 64, IDS = 2048, LAUNCH = 307, PROFILER_START = 308, KERNEL = 10, NAME_AT = 104, TIMES_AT = 16 };
+enum { SLOT = 256, MOST = 64, IDS = 2048, LAUNCH = 307, PROFILER_START = 308, END_CAPTURE = 497, KERNEL = 10, NAME_AT = 104, TIMES_AT = 16 };
 enum { COPY = 1, STATE = 6, FATAL_ERROR = 1 };
 
 struct call {
@@ -128,8 +132,13 @@ void fail_fatally(void) {
 }
 
 void launch_in_vain(long count) {
-    for (long i = 0; i < count; i++) report(LAUNCH, 100000 + i, 0);
+    static uint32_t correlation = 100000;
+    while (count--) report(LAUNCH, correlation++, 0);
 }
+
+void end_capture(void) { report(END_CAPTURE, 0, 0); }
+
+int has_started(void) { return subscriber || now || lend; }
 
 // The saved times keep their distances, and move to just after the calls, or CLOCK_BEHIND seconds before.
 void replay(const char *path) {

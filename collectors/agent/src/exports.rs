@@ -84,10 +84,10 @@ macro_rules! export_agent {
             caller in "r8" or "x3"
         );
         $crate::export!(InitializeInjection => cuda::initialize);
-        $crate::export!(cuptiSubscribe => cuda::subscribe, caller in "rcx" or "x3");
-        $crate::export!(cuptiSubscribe_v2 => cuda::subscribe_v2, caller in "r8" or "x4");
-        $crate::export!(cuptiActivityRegisterTimestampCallback => cuda::register_clock, caller in "rsi" or "x1");
-        $crate::export!(cuptiActivityRegisterCallbacks => cuda::register_callbacks, caller in "rdx" or "x2");
+        $crate::export!(cuptiSubscribe => cuda::handover::subscribe, caller in "rcx" or "x3");
+        $crate::export!(cuptiSubscribe_v2 => cuda::handover::subscribe_v2, caller in "r8" or "x4");
+        $crate::export!(cuptiActivityRegisterTimestampCallback => cuda::handover::register_clock, caller in "rsi" or "x1");
+        $crate::export!(cuptiActivityRegisterCallbacks => cuda::handover::register_callbacks, caller in "rdx" or "x2");
         $crate::export!(rocprofiler_configure => rocm::configure);
         $crate::export!(InitializeInjectionNvtx2 => nvtx::initialize);
         $crate::export!(InitializeInjectionNvtxExtension => nvtx_payloads::initialize, caller in "rsi" or "x1");

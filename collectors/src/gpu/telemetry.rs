@@ -121,7 +121,7 @@ struct History {
 }
 
 impl History {
-    fn add(&mut self, reading: Result<f64, NvmlError>) -> Value {
+    fn add(&mut self, reading: Result<f64, NvmlError>) -> Value<'static> {
         self.was_given |= reading.is_ok();
         self.failures += u64::from(reading.is_err());
         reading.map_err(|error| self.last_error = Some(error)).map_or(Value::Absent, Value::Float)

@@ -161,3 +161,20 @@ fn a_copy_of_an_unknown_kind_is_given_no_direction() {
         assert_eq!(run.sqlite("SELECT name, size FROM memory_copies"), json!([[name, 256], [name, 256]]));
     }
 }
+
+#[test]
+fn cupti_is_left_alone_until_a_window_opens() {
+    let scratch = Scratch::new();
+    replay(&scratch, "--profile gpu", &[], &["started"]).expect(1);
+    replay(&scratch, "--profile gpu --set capture.start=manual", &[], &["started"]).expect(0);
+    let run = replay(&scratch, "--profile gpu --set capture.start=manual", &[], &["clash"]).expect(0);
+    assert!(!run.stderr.contains("CUPTI"), "{}", run.stderr);
+}
+
+#[test]
+fn launches_into_a_capture_whose_start_was_not_seen_are_not_missed() {
+    let scratch = Scratch::new();
+    replay(&scratch, "--profile gpu", &[], &["captured"])
+        .expect(0)
+        .says(&[": 1 launched kernels or copies are missing"]);
+}

@@ -12,6 +12,9 @@ pub const NOTE: u8 = 3;
 pub const BLOCKING: u8 = 4;
 /// [`Work`] that has ended, and that the runtime could not time.
 pub const UNTIMED: u8 = 5;
+/// A stream was being captured into a graph when tracing first started, so the launches until the time in the body may
+/// never have run.
+pub const UNSEEN_CAPTURE: u8 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Runtime {

@@ -25,12 +25,15 @@ pub struct Launches {
     old: HashMap<Key, Waiting>,
     /// Forgotten launches that were owed a kernel.
     forgotten: u64,
+    /// Earlier launches are owed none.
+    pub excused_until_ns: i64,
 }
 
 impl Launches {
     pub fn add(&mut self, key: Key, launch: Waiting) {
         if self.young.len() >= GENERATION_SIZE {
-            self.forgotten += self.old.drain().filter(|(_, launch)| launch.expect == Expect::One).count() as u64;
+            self.forgotten += self.owed(self.old.values());
+            self.old.clear();
             std::mem::swap(&mut self.young, &mut self.old);
         }
         self.young.insert(key, launch);
@@ -52,7 +55,12 @@ impl Launches {
 
     /// Launches whose one kernel never came.
     pub fn unanswered(&self) -> u64 {
-        self.forgotten + self.all().filter(|launch| launch.expect == Expect::One).count() as u64
+        self.forgotten + self.owed(self.all())
+    }
+
+    fn owed<'a>(&self, launches: impl Iterator<Item = &'a Waiting>) -> u64 {
+        launches.filter(|launch| launch.expect == Expect::One && launch.start_ns >= self.excused_until_ns).count()
+            as u64
     }
 
     pub fn is_unwanted(&self, key: Key) -> bool {

@@ -103,6 +103,7 @@ impl Collector for GpuDispatch {
                 gpu::BLOCKING => *blocked = Some((process.name(small, stream, sink).0, stream.clock.to_ns(first))),
                 gpu::WORK => gpu::Work::decode(record).into_iter().for_each(|work| process.work(work, stream, sink)),
                 gpu::UNTIMED => gpu::Work::decode(record).into_iter().for_each(|work| process.untimed_work(&work)),
+                gpu::UNSEEN_CAPTURE => process.excuse_launches(stream.clock.to_ns(first)),
                 gpu::PROBLEM => process.problem(stream.text(small), first, sink),
                 gpu::NOTE => sink.note(stream.text(small)),
                 _ => {}

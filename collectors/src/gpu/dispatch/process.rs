@@ -97,6 +97,10 @@ impl Process {
         self.ended_untimed += is_wanted;
     }
 
+    pub fn excuse_launches(&mut self, until_ns: i64) {
+        self.launches.excused_until_ns = until_ns;
+    }
+
     pub fn problem(&mut self, reason: String, dropped: u64, sink: &mut Sink) {
         if self.problems.insert(reason.clone()) || dropped > 0 {
             sink.gap(format!("{}: {reason}", sink.catalog().process_label(self.track)), dropped, None);

@@ -62,6 +62,10 @@ pub fn expect_kernel() {
     RUNNING.fetch_add(1, Relaxed);
 }
 
+pub fn expect_none() {
+    RUNNING.store(0, Relaxed);
+}
+
 pub fn flush(api: &Cupti, forced: bool) -> u64 {
     IS_FORCING.store(forced, Relaxed);
     // SAFETY: may be called from any thread that is not in a CUPTI callback.

@@ -9,13 +9,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use tracebus_abi::bytes;
 
 use super::cupti::{
-    API_ENTER, CallbackData, DOMAIN_DRIVER_API, DOMAIN_RESOURCE, DOMAIN_RUNTIME_API, DOMAIN_STATE, FATAL_ERROR,
+    API_ENTER, CallbackData, Cupti, DOMAIN_DRIVER_API, DOMAIN_RESOURCE, DOMAIN_RUNTIME_API, DOMAIN_STATE, FATAL_ERROR,
     SUCCESS, StateData,
 };
+use super::parameters::Handle;
 use super::{SESSION, Session, activity};
 use crate::config::{self, Config, GpuCalls};
 use crate::gpu::{Entry, enter_call, guarded, report_problem, write};
-use crate::protocol::gpu::{Call, Expect, Runtime};
+use crate::protocol::gpu::{self, Call, Expect, Runtime};
+use crate::protocol::{Head, channel};
 use crate::transport::Thread;
 use crate::window;
 
@@ -72,20 +74,20 @@ static NAMES: [[Entry; IDS]; 2] = [const { [const { Entry::new() }; IDS] }; 2];
 static CAPTURES: AtomicI64 = AtomicI64::new(0);
 
 /// Learns the calls of this version, and subscribes to those that matter between windows too.
-pub fn survey(session: &Session) {
+pub fn survey(api: &Cupti, subscriber: Handle) {
     let purpose = |id: usize| {
         let mut name = std::ptr::null();
         // SAFETY: CUPTI stores a static C string, or fails.
         let name = unsafe {
-            let known = (session.api.cuptiGetCallbackName)(DOMAIN_DRIVER_API, id as u32, &mut name) == SUCCESS;
+            let known = (api.cuptiGetCallbackName)(DOMAIN_DRIVER_API, id as u32, &mut name) == SUCCESS;
             if known { bytes(name) } else { b"" }
         };
         Purpose::of(name)
     };
     DRIVER_PURPOSES.get_or_init(|| (0..IDS).map(purpose).collect());
-    enable(session, true, |purpose| matches!(purpose, Purpose::Capture(_) | Purpose::Profiler { .. }));
+    enable(api, subscriber, true, |purpose| matches!(purpose, Purpose::Capture(_) | Purpose::Profiler { .. }));
     // SAFETY: the handle is ours. A version without this domain refuses it.
-    unsafe { (session.api.cuptiEnableCallback)(1, session.subscriber as *mut c_void, DOMAIN_STATE, FATAL_ERROR) };
+    unsafe { (api.cuptiEnableCallback)(1, subscriber, DOMAIN_STATE, FATAL_ERROR) };
 }
 
 /// After a fatal error CUPTI detaches itself. Calls end together with their work, so nothing else shows the loss.
@@ -97,20 +99,19 @@ unsafe fn report_fatal_error(StateData { status, message }: &StateData) {
     });
 }
 
-pub fn switch(session: &Session, on: bool) {
+pub fn switch(session: &Session, subscriber: Handle, on: bool) {
     let all = session.calls == GpuCalls::All;
-    enable(session, on, |it| it.has_work() || it == Purpose::Wait || (all && it == Purpose::Other));
+    enable(session.api, subscriber, on, |it| it.has_work() || it == Purpose::Wait || (all && it == Purpose::Other));
     if all {
         // SAFETY: the handle is ours.
-        unsafe { (session.api.cuptiEnableDomain)(on.into(), session.subscriber as *mut c_void, DOMAIN_RUNTIME_API) };
+        unsafe { (session.api.cuptiEnableDomain)(on.into(), subscriber, DOMAIN_RUNTIME_API) };
     }
 }
 
-fn enable(session: &Session, on: bool, wanted: impl Fn(Purpose) -> bool) {
+fn enable(api: &Cupti, subscriber: Handle, on: bool, wanted: impl Fn(Purpose) -> bool) {
     for (id, _) in DRIVER_PURPOSES.get().into_iter().flatten().enumerate().filter(|(_, purpose)| wanted(**purpose)) {
-        let subscriber = session.subscriber as *mut c_void;
         // SAFETY: the handle is ours. An id that this version does not know is refused.
-        unsafe { (session.api.cuptiEnableCallback)(on.into(), subscriber, DOMAIN_DRIVER_API, id as u32) };
+        unsafe { (api.cuptiEnableCallback)(on.into(), subscriber, DOMAIN_DRIVER_API, id as u32) };
     }
 }
 
@@ -166,7 +167,11 @@ pub fn leave(
     match purpose {
         // Whatever the result of an end: an invalidated capture ends with an error.
         Purpose::Capture(change) if result == 0 || change < 0 => {
-            _ = CAPTURES.fetch_update(Relaxed, Relaxed, |open| Some((open + change).max(0)));
+            let counted = CAPTURES.fetch_update(Relaxed, Relaxed, |open| Some(open + change).filter(|&it| it >= 0));
+            if counted.is_err() && result == 0 {
+                activity::expect_none();
+                write((Head { channel: channel::GPU, op: gpu::UNSEEN_CAPTURE, small: 0 }, [end_ticks]));
+            }
         }
         Purpose::Profiler { on } => window::set_by_api(on),
         _ => {}

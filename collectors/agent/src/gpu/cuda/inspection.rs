@@ -20,8 +20,8 @@ pub struct Inspection {
 }
 
 impl Inspection {
-    pub fn start(api: &'static Cupti, subscriber: Handle) -> Option<Self> {
-        let inspection = if let Some(request) = Request::of(channel::GPU_COUNTERS, "cuda") {
+    pub fn requested(api: &'static Cupti) -> Option<Self> {
+        Some(if let Some(request) = Request::of(channel::GPU_COUNTERS, "cuda") {
             let chosen = RangeProfiler::new(request).and_then(|profiler| Chosen::new(request, profiler));
             Inspection { sampler: None, chosen: Some(request.or_report(chosen)?) }
         } else {
@@ -29,12 +29,14 @@ impl Inspection {
             let sampler: &PcSampler = Box::leak(Box::new(request.or_report(PcSampler::new(api, request))?));
             let chosen = (!sampler.is_continuous).then(|| Chosen::new(request, sampler)).transpose();
             Inspection { sampler: Some(sampler), chosen: request.or_report(chosen)? }
-        };
+        })
+    }
+
+    pub fn watch_resources(api: &Cupti, subscriber: Handle) {
         for id in [CONTEXT_CREATED, CONTEXT_ENDS, MODULE_LOADED] {
             // SAFETY: the handle is ours.
             unsafe { (api.cuptiEnableCallback)(1, subscriber, DOMAIN_RESOURCE, id) };
         }
-        Some(inspection)
     }
 
     pub unsafe fn on_resource(&self, id: u32, data: &ResourceData) {
