@@ -6,5 +6,7 @@ scripts/setup.sh >/dev/null
 cargo bench --locked --bench peers -- "$@"
 if [ $# -eq 0 ] && python3 -c 'import sys, torch; sys.exit(not torch.cuda.is_available())' 2>/dev/null; then
     cargo build --locked --release
-    python3 integration-tests/gpu/bench.py "${CARGO_TARGET_DIR:-target}/release/tracebus"
+    for script in bench.py bench_kernels.py; do
+        python3 "integration-tests/gpu/$script" "${CARGO_TARGET_DIR:-target}/release/tracebus"
+    done
 fi

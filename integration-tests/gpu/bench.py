@@ -1,4 +1,4 @@
-"""tracebus beside torch.profiler on an NVIDIA GPU: `bench.py PATH_TO_TRACEBUS`."""
+"""tracebus beside torch.profiler on an NVIDIA GPU: `bench.py PATH_TO_TRACEBUS [MEASURE...]`."""
 
 import json
 import os
@@ -52,32 +52,63 @@ def take_turns(contenders: dict[str, Callable[[int], list[str]]], copies: int = 
 
 def ours_and_untraced(record: list[str], folder: Path, program: list[str]) -> dict[str, Callable[[int], list[str]]]:
     """A trace with no window is incomplete, so that contender is not strict."""
-    shut = [*(word for word in record if word != "--strict"), "--set", "capture.start=manual"]
+    before = [*(word for word in record if word != "--strict"), "--set", "capture.start=manual"]
+    after = [*record, "--set", "capture.range=warm-up"]
     return {
         "untraced": lambda _: program,
         "ours": lambda copy: [*record, "--force", "-o", str(folder / f"open{copy}"), "--", *program],
-        "shut": lambda copy: [*shut, "--force", "-o", str(folder / f"shut{copy}"), "--", *program],
+        "before": lambda copy: [*before, "--force", "-o", str(folder / f"before{copy}"), "--", *program],
+        "after": lambda copy: [*after, "--force", "-o", str(folder / f"after{copy}"), "--", *program],
     }
+
+
+def wall_times(commands: list[list[str]], runs: int) -> list[float]:
+    """The median of each, which take turns."""
+
+    def seconds(command: list[str]) -> float:
+        began = time.monotonic()
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        return time.monotonic() - began
+
+    rounds = [[seconds(command) for command in commands] for _ in range(runs)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def build(name: str, folder: Path) -> str:
+    if not (folder / name).exists():
+        subprocess.run(
+            ["nvcc", "-arch=native", Path(__file__).with_name(f"{name}.cu"), "-o", folder / name], check=True
+        )
+    return str(folder / name)
+
+
+def start_up(_: list[str], folder: Path) -> None:
+    for profile in ("default", "gpu"):
+        record = [sys.argv[1], "record", "--profile", profile, "--strict", "--force", "-o", str(folder / "short"), "--"]
+        program = [build("launches", folder), "two"]
+        nothing, traced, untraced = wall_times([[*record, "true"], [*record, *program], program], runs=7)
+        report(f"record -- true, profile {profile}", "", nothing * 1e3, "ms", 50)
+        print(f"It adds {(traced - untraced) * 1e3:.0f} ms to a CUDA program of {untraced * 1e3:.0f} ms.")
 
 
 def step_slowdown(record: list[str], folder: Path) -> None:
     contenders = ours_and_untraced(record, folder, [*WORKER, "steps"])
     times = take_turns({**contenders, "peer": lambda copy: [*WORKER, "steps", str(folder / f"{copy}.json")]})
     untraced = statistics.median(times["untraced"])
-    peer, ours, shut = (100 * (statistics.median(times[name]) / untraced - 1) for name in ("peer", "ours", "shut"))
+    slowdown = {name: 100 * (statistics.median(copies) / untraced - 1) for name, copies in times.items()}
+    peer, ours = slowdown["peer"], slowdown["ours"]
     what = f"slowdown of a PyTorch step of {untraced * 1e3:.1f} ms"
     report(what, f"torch.profiler, CUDA only, {peer:.1f} %", ours, "%", peer / 2)
     noise = 100 * (max(times["untraced"]) - min(times["untraced"])) / untraced
-    report("the same outside a window", "the spread of the untraced copies", shut, "%", noise)
+    for when in ("before", "after"):
+        report(f"the same {when} a window", "the spread of the untraced copies", slowdown[when], "%", noise)
 
 
 def launch_cost(record: list[str], folder: Path) -> None:
-    source = Path(__file__).with_name("launches.cu")
-    subprocess.run(["nvcc", "-arch=native", source, "-o", folder / "launches"], check=True)
-    times = take_turns(ours_and_untraced(record, folder, [str(folder / "launches"), "loop"]))
-    untraced, ours, shut = (statistics.median(times[name]) / 1000 for name in ("untraced", "ours", "shut"))
+    times = take_turns(ours_and_untraced(record, folder, [build("launches", folder), "loop"]))
+    untraced, ours, before, after = (statistics.median(copies) / 1000 for copies in times.values())
     report(f"added to a launch of {untraced:.2f} us", "", ours - untraced, "us", 1.6)
-    print(f"Outside a window, {shut - untraced:.2f} us are added.")
+    print(f"Before a window, {before - untraced:.2f} us are added; after one, {after - untraced:.2f} us.")
     kernels = json.loads((folder / "open0/summary.json").read_text())["kinds"]["gpu.kernel"]
     report("capture, per kernel with its call", "", (folder / "open0/capture.tbus").stat().st_size / kernels, "B", 30)
 
@@ -103,5 +134,6 @@ def delivery(record: list[str], folder: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for measure in (launch_cost, step_slowdown, delivery):
-            measure([sys.argv[1], "record", "--profile", "gpu", "--strict"], Path(scratch))
+        for measure in (start_up, launch_cost, step_slowdown, delivery):
+            if measure.__name__ in (sys.argv[2:] or [measure.__name__]):
+                measure([sys.argv[1], "record", "--profile", "gpu", "--strict"], Path(scratch))

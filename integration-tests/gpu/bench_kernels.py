@@ -1,13 +1,12 @@
-"""What counters and PC sampling cost on an NVIDIA GPU, and counters beside ncu: `bench_kernels.py PATH_TO_TRACEBUS`."""
+"""What counters and PC sampling cost on an NVIDIA GPU, beside ncu: `bench_kernels.py PATH_TO_TRACEBUS [MEASURE...]`."""
 
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from bench import WORKER, answer, finish, report, start, take_turns
+from bench import WORKER, answer, build, finish, report, start, take_turns, wall_times
 
 HERE = Path(__file__).parent
 COUNTERS = [
@@ -65,23 +64,19 @@ def continuous_sampling(folder: Path) -> None:
 
 def counters_per_kernel(folder: Path) -> None:
     """Like tracebus, ncu is told to leave the clocks and the caches alone."""
-
-    def seconds(command: list[str]) -> float:
-        began = time.monotonic()
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        return time.monotonic() - began
-
-    subprocess.run(["nvcc", "-arch=native", HERE / "kernels.cu", "-o", folder / "kernels"], check=True)
+    kernels = build("kernels", folder)
     ours = record(folder / "counted", "gpu-counters", "mode=kernel", "launches=all", f"counters={COUNTERS}")
     ncu = ["ncu", "--clock-control", "none", "--cache-control", "none", "--metrics", ",".join(COUNTERS)]
-    for what, program in [
-        ("3 kernels", [str(folder / "kernels"), "each", "1"]),
-        ("300 kernels", [str(folder / "kernels"), "each", "100"]),
-        ("one PyTorch step", [sys.executable, str(HERE / "train.py"), "1"]),
+    ncu += ["--force-overwrite", "-o", str(folder / "peer")]
+    for what, program, runs in [
+        ("3 kernels", [kernels, "each", "1"], 5),
+        ("300 kernels", [kernels, "each", "100"], 3),
+        ("one PyTorch step", [sys.executable, str(HERE / "train.py"), "1"], 3),
     ]:
-        peer = seconds([*ncu, "--force-overwrite", "-o", str(folder / "peer"), *program])
-        beside = f"ncu, {peer:.2f} s; alone, {seconds(program):.2f} s"
-        report(f"five counters of {what}, wall time", beside, seconds([*ours, *program]), "s", peer / 2)
+        alone, peer, counted = wall_times([program, [*ncu, *program], [*ours, *program]], runs)
+        report(
+            f"five counters of {what}, wall time", f"ncu, {peer:.2f} s; alone, {alone:.2f} s", counted, "s", peer / 2
+        )
 
 
 if __name__ == "__main__":

@@ -28,8 +28,9 @@ def peer(trace: str | None, export: bool) -> Iterator[None]:
 def take_turns(trace: str | None) -> None:
     """For each line of input, runs some steps and prints their median time."""
     step = make_step()
-    for _ in range(10):
-        step()
+    with torch.cuda.nvtx.range("warm-up"):
+        for _ in range(10):
+            step()
     # The main and autograd threads hand work to each other; on one core, that costs the same in every run.
     for task in os.listdir("/proc/self/task"):
         with open(f"/proc/self/task/{task}/comm") as name:
