@@ -29,7 +29,8 @@ settings! {
 
 register!(Plugin::collector::<Settings>("gpu-telemetry"));
 
-type Reader = fn(&Device) -> Result<f64, NvmlError>;
+type Reading = Result<f64, NvmlError>;
+type Reader = fn(&Device) -> Reading;
 
 /// Energy and PCIe traffic are left out: each such call blocks for milliseconds.
 const FIELDS: [(&str, &str, Reader); 6] = [
@@ -108,7 +109,7 @@ impl CollectorConfig for Settings {
 struct Telemetry {
     kind: KindId,
     name: NameId,
-    readings: Background<(TrackId, i64, [Result<f64, NvmlError>; FIELDS.len()])>,
+    readings: Background<(TrackId, i64, [Reading; FIELDS.len()])>,
     /// By device, for each field.
     histories: IndexMap<TrackId, [History; FIELDS.len()]>,
 }
@@ -121,7 +122,7 @@ struct History {
 }
 
 impl History {
-    fn add(&mut self, reading: Result<f64, NvmlError>) -> Value<'static> {
+    fn add(&mut self, reading: Reading) -> Value<'static> {
         self.was_given |= reading.is_ok();
         self.failures += u64::from(reading.is_err());
         reading.map_err(|error| self.last_error = Some(error)).map_or(Value::Absent, Value::Float)

@@ -1,5 +1,5 @@
-//! Runs tracebus with a stand-in for NVIDIA's libraries, which replays results that were saved on an H100. The tests that
-//! need the GPU itself are in `integration-tests/gpu`.
+//! Runs tracebus with a stand-in for NVIDIA's libraries, which replays results that were saved on an H100. The tests
+//! that need the GPU itself are in `integration-tests/gpu`.
 
 use std::path::PathBuf;
 use std::sync::LazyLock;

@@ -11,7 +11,7 @@ macro_rules! function_table {
         }
 
         impl $table {
-            pub fn from_library(library: *mut std::ffi::c_void) -> Result<Self, String> {
+            pub(crate) fn from_library(library: *mut std::ffi::c_void) -> Result<Self, String> {
                 // SAFETY: each symbol has the signature that its vendor's header gives it.
                 unsafe {
                     Ok($table {
