@@ -18,5 +18,5 @@ mod sources;
 mod stacks;
 mod threads;
 
-pub use sources::sqlite::open_read_only as open_sqlite;
+pub use sources::sqlite::Database;
 use tracebus_agent::demangle;

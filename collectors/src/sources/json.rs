@@ -8,7 +8,7 @@ use std::io::Read;
 
 use serde::de::DeserializeOwned;
 
-use super::import::Damage;
+use super::import::{Arg, Damage};
 
 const READ_BYTES: usize = 256 << 10;
 /// The largest element. A longer one counts as damage.
@@ -68,6 +68,13 @@ impl<R: Read> JsonStream<R> {
 
     pub fn offset(&self) -> u64 {
         self.base + self.at as u64
+    }
+
+    /// Moves on to an offset, or to the end of the file.
+    pub fn seek(&mut self, offset: u64) {
+        while self.offset() < offset && !self.window(1).is_empty() {
+            self.at += (offset - self.offset()).min((self.end - self.at) as u64) as usize;
+        }
     }
 
     /// The unused bytes: at least `wanted`, unless the file has fewer.
@@ -194,6 +201,13 @@ impl<R: Read> JsonStream<R> {
         self.window(KEY_BYTES);
         self.parse(&mut with_serde(|parsed| value = Some(parsed))).ok()?;
         value
+    }
+
+    /// The whole number that starts here, with every digit. Nothing is used.
+    pub fn integer(&mut self) -> Option<i64> {
+        self.peek()?;
+        let digits = self.window(KEY_BYTES).split(|byte| b",}".contains(byte)).next()?;
+        Arg::Text(std::str::from_utf8(digits).ok()?.trim().trim_matches('"')).integer()
     }
 
     /// Hands each element of the array that starts here to `parse`, with its offset. `None` if no array does.

@@ -167,6 +167,12 @@ impl Body<'_> {
                 self.annotate(annotation::DICT_ENTRIES, iid, self.row.value(position), out);
             }
         });
+        if !self.event.timed {
+            out.message(event::ANNOTATIONS, |out| {
+                out.bytes(annotation::NAME, "untimed");
+                out.uint(annotation::BOOL, 1);
+            });
+        }
         self.row.values().for_each(|value| link(value, out));
         if self.layout.native_gpu {
             gpu::extend_row(catalog, self.layout.kind, self.row, self.uses, out);

@@ -43,11 +43,17 @@ fn place(out: &mut Vec<u8>, parent: Option<TrackId>, name: &str) {
     out.bytes(track::NAME, name);
 }
 
-/// What the descriptors cannot say, as JSON by uuid: the hosts, and the parents of processes and devices.
+/// What the descriptors cannot say, as JSON by uuid: the hosts, the parents of processes and devices, the lives
+/// of processes and the numbers of queues. Also the kinds, in their order.
 pub fn tree(catalog: &Catalog) -> String {
     let (mut hosts, mut world_sizes, mut parents) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut lives, mut queues) = (Vec::new(), Vec::new());
     for (id, track) in catalog.tracks() {
+        if let Role::Process { .. } = track.role {
+            lives.push((Uuid::lane(id, 0), (track.start_ns, track.end_ns)));
+        }
         match (&track.role, track.parent) {
+            (Role::Queue { .. }, _) => queues.push((Uuid::lane(id, 0), track.queue_numbers())),
             (Role::Host { rank, world_size, origin_ns }, _) => {
                 hosts.push((Uuid::lane(id, 0), &track.name, rank, origin_ns));
                 world_sizes.push(world_size);
@@ -58,7 +64,8 @@ pub fn tree(catalog: &Catalog) -> String {
             _ => {}
         }
     }
-    serde_json::json!({"hosts": hosts, "world_sizes": world_sizes, "parents": parents}).to_string()
+    let kinds: Vec<_> = catalog.kinds().map(|(_, kind)| kind).collect();
+    serde_json::json!({"hosts": hosts, "world_sizes": world_sizes, "parents": parents, "lives": lives, "queues": queues, "kinds": kinds}).to_string()
 }
 
 /// The pid that each process has in the file, and the tid of each thread.

@@ -189,7 +189,10 @@ impl<'a> Sequences<'a> {
         self.queue = self.queues.get(&track);
         let mut entries = self.queue.map(|queue| queue.interned(self.catalog, self.encoder)).unwrap_or_default();
         entries.extend(
-            self.encoder.uses(track).into_iter().flat_map(|uses| samples::interned(self.catalog, &uses.sampled)),
+            self.encoder
+                .uses(track)
+                .into_iter()
+                .flat_map(|uses| samples::interned(self.catalog, &(&uses.sampled | &uses.stacks))),
         );
         entries.chunks(64).try_for_each(|entries| self.intern(|out| out.extend(entries.concat())))
     }

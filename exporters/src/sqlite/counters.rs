@@ -18,22 +18,20 @@ struct Reading {
     owner: Owner,
     name: NameId,
     value: Option<f64>,
-    /// The event of the plain row that it is too.
-    row: i64,
 }
 
 #[derive(Default)]
 pub struct Counters(HashMap<(i64, Mark), Vec<Reading>>);
 
 impl Counters {
-    pub fn add(&mut self, (owner, agent): (Owner, i64), row: Row, [value, dispatch]: [Option<usize>; 2], id: i64) {
+    pub fn add(&mut self, (owner, agent): (Owner, i64), row: Row, [value, dispatch]: [Option<usize>; 2]) {
         let event = row.event();
         let mark = if event.timed {
             Some(Mark::Start(event.start_ns))
         } else {
             row.get(dispatch).integer().map(Mark::Dispatch)
         };
-        let reading = Reading { owner, name: event.name, value: row.get(value).number(), row: id };
+        let reading = Reading { owner, name: event.name, value: row.get(value).number() };
         if let Some(mark) = mark {
             self.0.entry((agent, mark)).or_default().push(reading);
         }
@@ -47,16 +45,15 @@ impl Counters {
             "INSERT INTO rocpd_info_pmc{suffix} (nid, pid, agent_id, target_arch, name, symbol, value_type)
              VALUES (?1, ?2, ?3, 'GPU', ?4, ?4, 'ABS')"
         ))?;
-        let mut insert = database.prepare(&format!(
-            "INSERT INTO rocpd_pmc_event{suffix} (event_id, pmc_id, value, extdata) VALUES (?, ?, ?, json_object('row', ?))"
-        ))?;
+        let mut insert = database
+            .prepare(&format!("INSERT INTO rocpd_pmc_event{suffix} (event_id, pmc_id, value) VALUES (?, ?, ?)"))?;
         let mut select =
             database.prepare("SELECT agent_id, start, dispatch_id, event_id FROM rocpd_kernel_dispatch")?;
         let (mut kernels, mut defined) = (select.query([])?, HashMap::default());
         while let Some(kernel) = kernels.next()? {
             let (agent, start_ns, dispatch, event): (i64, i64, i64, i64) = kernel.try_into()?;
             let marks = [Mark::Start(start_ns), Mark::Dispatch(dispatch)];
-            for Reading { owner, name, value, row } in
+            for Reading { owner, name, value } in
                 marks.iter().filter_map(|&mark| self.0.remove(&(agent, mark))).flatten()
             {
                 let counter = match defined.get(&(agent, name)) {
@@ -64,7 +61,7 @@ impl Counters {
                     None => define.insert(params![owner.node, owner.process, agent, catalog.name(name)])?,
                 };
                 defined.insert((agent, name), counter);
-                insert.execute(params![event, counter, value, row])?;
+                insert.execute(params![event, counter, value])?;
             }
         }
         Ok(())

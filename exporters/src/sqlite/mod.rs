@@ -2,15 +2,19 @@
 
 mod counters;
 mod events;
+mod extdata;
+mod gpu;
 mod places;
 mod rows;
 mod schema;
+mod tables;
 
 use std::path::Path;
 use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::{Sender, bounded};
 use rusqlite::{Connection, OpenFlags, params};
+use serde::Serialize;
 use tracebus_plugin_api::anyhow::anyhow;
 use tracebus_plugin_api::{Batch, Catalog, Exporter, ExporterConfig, Plugin, Result, Summary, register, settings};
 
@@ -71,18 +75,30 @@ impl Exporter for Sqlite {
         events.places.write(&database, &suffix, catalog)?;
         events.kernel_counters.write(&database, &suffix, catalog)?;
         schema::create_kind_views(&database, catalog)?;
+        write_definitions(&database, "tracebus_kind", catalog.kinds().map(|(_, kind)| kind))?;
+        write_definitions(&database, "tracebus_track", catalog.tracks().map(|(_, track)| track))?;
         write_summary(&database, &Summary::of(catalog))?;
         database.execute_batch("COMMIT")?;
         Ok(database.close().map_err(|(_, error)| error)?)
     }
 }
 
+fn write_definitions(database: &Connection, table: &str, all: impl Iterator<Item = impl Serialize>) -> Result<()> {
+    let mut insert = database.prepare(&format!("INSERT INTO {table} VALUES (?, ?)"))?;
+    for (id, definition) in (0i64..).zip(all) {
+        insert.execute(params![id, serde_json::to_string(&definition)?])?;
+    }
+    Ok(())
+}
+
 fn write_summary(database: &Connection, summary: &Summary) -> Result<()> {
+    // SQLite's integers are signed.
+    let count = |events: u64| i64::try_from(events).unwrap_or(i64::MAX);
     let values =
-        params![summary.complete, summary.events() as i64, summary.dropped() as i64, serde_json::to_string(summary)?];
+        params![summary.complete, count(summary.events()), count(summary.dropped()), serde_json::to_string(summary)?];
     database.execute("INSERT INTO tracebus_summary VALUES (?, ?, ?, ?)", values)?;
     for gap in &summary.gaps {
-        let values = params![gap.collector, gap.reason, gap.dropped as i64, gap.time_ns];
+        let values = params![gap.collector, gap.reason, count(gap.dropped), gap.time_ns];
         database.execute("INSERT INTO tracebus_gaps VALUES (?, ?, ?, ?)", values)?;
     }
     Ok(())

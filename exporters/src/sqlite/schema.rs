@@ -7,7 +7,7 @@ use rusqlite::Connection;
 use tracebus_plugin_api::kinds::{GPU_COPY, GPU_KERNEL};
 use tracebus_plugin_api::{Catalog, Result, Shape};
 
-use super::events::{COPY_FIELDS, KERNEL_FIELDS};
+use super::gpu::{COPY_FIELDS, KERNEL_FIELDS};
 use crate::unique::{UniqueNames, stem_of};
 
 /// SQLite allows 2000 columns. Further fields are still in `extdata`.

@@ -261,6 +261,16 @@ CREATE TABLE tracebus_gaps (collector TEXT NOT NULL, reason TEXT NOT NULL, dropp
 -- `origin` is the wall-clock time, in nanoseconds since 1970, at which the timestamps of a node are 0.
 CREATE TABLE tracebus_host (nid INTEGER PRIMARY KEY, rank INTEGER, origin BIGINT, world_size INTEGER);
 
+-- What rocpd has no place for, so that `convert` can restore the trace. Kinds and tracks are JSON, as in a capture.
+CREATE TABLE tracebus_kind (id INTEGER PRIMARY KEY, json TEXT NOT NULL);
+
+CREATE TABLE tracebus_track (id INTEGER PRIMARY KEY, json TEXT NOT NULL);
+
+CREATE TABLE tracebus_frame (id INTEGER PRIMARY KEY, function TEXT, module TEXT, file TEXT, line INTEGER);
+
+-- A row holds for the events up to the next one. `absent` has a bit for each field whose column holds only a filler.
+CREATE TABLE tracebus_stretch (first_event_id INTEGER PRIMARY KEY, kind INTEGER, track INTEGER, absent INTEGER);
+
 -- Events of the shape `row`, for which rocpd has no table. The timestamp is the start of the slice they belong to.
 CREATE TABLE tracebus_row (event_id INTEGER PRIMARY KEY, track_id INTEGER NOT NULL, timestamp BIGINT);
 

@@ -130,3 +130,8 @@ fn a_half_written_transaction_is_refused_with_the_remedy() {
     }
     validate_two_rows(&scratch, "cut.db").expect(1).says(&["stopped in a transaction"]);
 }
+
+#[test]
+fn an_infinity_is_a_number() {
+    assert_eq!(verdicts(vec![query("SELECT 9e999", "greater_than", json!(1e300))]), [true]);
+}

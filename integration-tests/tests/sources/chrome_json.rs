@@ -332,3 +332,31 @@ fn escapes_are_undone_in_strings_but_not_in_nested_json() {
         json!([["é \"q\" C:\\x", "a\nb", r#"["\""]"#]])
     );
 }
+
+#[test]
+fn whole_numbers_with_a_point_and_indentation_change_nothing() {
+    let scratch = Scratch::new();
+    let original = kineto(3, 2, 1_700_000_000_000_000_001)
+        .replace("\"grid\"", r#""dims":[[8, 4], {"a": " \" ,"}],"shared memory":64,"grid""#);
+    let with_points = regex_lite::Regex::new(r"(\d)([,}\]])")
+        .unwrap()
+        .replace_all(&original, "$1.0$2")
+        .replace("[8.0, 4.0]", "[8, 4]");
+    let indented = format!("{:#}", serde_json::from_str::<Json>(&original).unwrap());
+    let kernels = "SELECT rank, origin, k.pid, k.tid, stream, grid_x, lds_size, r.start, dims FROM kind_gpu_kernel k \
+        JOIN regions r USING (stack_id) JOIN tracebus_host h ON h.nid = k.nid ORDER BY k.start DESC LIMIT 1";
+    for text in [&original, &with_points, &indented] {
+        let expected = json!([[
+            2,
+            1_700_000_000_000_000_001i64,
+            7,
+            8,
+            "Stream 7",
+            128,
+            64,
+            21_000,
+            r#"[[8, 4], {"a": " \" ,"}]"#
+        ]]);
+        assert_eq!(convert(&scratch, text).complete().sqlite(kernels), expected);
+    }
+}

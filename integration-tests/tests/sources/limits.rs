@@ -91,3 +91,23 @@ fn sixty_four_inputs_merge_with_few_open_files() {
     );
     assert_eq!(run.perfetto("count(*)", "slice WHERE category = 'lock.held'"), json!([[640]]));
 }
+
+#[test]
+fn a_database_whose_view_never_ends_or_gives_a_huge_value_is_refused() {
+    let scratch = Scratch::new();
+    let numbers = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n";
+    let steps = "limit of 20 million steps";
+    for (file, view, message) in [
+        ("endless", format!("{numbers}) SELECT i AS id, '' AS value FROM n WHERE i < 0"), steps),
+        ("crossed", format!("{numbers} LIMIT 9999) SELECT count(*) AS id, '' AS value FROM n, n b, n c"), steps),
+        ("huge", "SELECT 1 AS id, hex(zeroblob(40e6)) AS value".to_owned(), "limit of 64 MiB"),
+    ] {
+        let database = rusqlite::Connection::open(scratch.path(file)).unwrap();
+        database.execute_batch(&format!("CREATE VIEW StringIds AS {view}")).unwrap();
+        scratch.convert("out", "", &[&file]).expect(1).says(&[file, "StringIds", message]);
+        let query = json!({"description": "", "error_message": "", "query": "SELECT value, id FROM StringIds", "expected_result": 0});
+        let rule = json!({"name": "StringIds", "required_columns": [], "min_rows": 0, "validation_queries": [query]});
+        scratch.write("rules.json", json!({"required_tables": [rule]}).to_string());
+        scratch.run("validate --rules rules.json --", &[file]).expect(1).prints(&["FAIL", message]);
+    }
+}

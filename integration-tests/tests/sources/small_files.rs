@@ -1,57 +1,11 @@
-//! The sources other than Chrome JSON, on small files made here.
+//! The sources other than Chrome JSON and the databases, on small files made here.
 
 use serde_json::json;
-use tracebus_plugin_api::{Event, Kind, Shape};
 
 use super::chrome_json::kineto;
-use crate::harness::{ALL_FORMATS, Run, Scratch};
-use crate::support::workload;
+use crate::harness::{Run, Scratch};
 
-const PLAIN: &str = "--set exporters.perfetto.compression=none";
-
-#[test]
-fn a_recording_converted_from_its_own_exports_keeps_every_slice() {
-    let scratch = Scratch::new();
-    let first =
-        scratch.record(&format!("--profile locks {ALL_FORMATS}"), &[&workload("scenarios"), "die", "exit"]).expect(7);
-    let slices = "SELECT category, name, pid, tid, start, duration, json_extract(extdata, '$.lock', '$.unfinished') FROM regions ORDER BY 1, 2, 5, 6";
-    for export in ["out/trace.db", "out/trace.pftrace"] {
-        assert!(scratch.convert("again", "", &[&export]).complete().sqlite(slices) == first.sqlite(slices), "{export}");
-    }
-}
-
-#[test]
-fn gpu_work_keeps_its_place_and_its_launch_through_every_export() {
-    let scratch = Scratch::new();
-    scratch.write("in.json", kineto(30, 0, 0));
-    let kernels = "SELECT k.name, k.pid, k.tid, stream, k.start, k.duration, grid_x, r.start FROM kernels k JOIN regions r USING (stack_id) ORDER BY k.start";
-    let expected =
-        scratch.convert("first", "--set exporters.perfetto.compression=zstd", &[&"in.json"]).complete().sqlite(kernels);
-    assert_eq!(expected[1], json!(["k1", 7, 8, "Stream 7", 35_000, 2000, 128, 11_000]));
-    for export in ["first/trace.db", "first/trace.pftrace"] {
-        assert_eq!(scratch.convert("again", "", &[&export]).complete().sqlite(kernels), expected, "{export}");
-    }
-    let from_csv = scratch.convert("again", "", &[&"first/csv"]).expect(0);
-    assert_eq!(from_csv.says(&["INCOMPLETE", "marker.csv was not read", "3 dropped"]).sqlite(kernels), expected);
-}
-
-#[test]
-fn negative_times_and_gaps_survive_the_round_trip() {
-    let scratch = Scratch::new();
-    scratch.export(ALL_FORMATS, |sink, thread| {
-        let (kind, name) = (sink.kind(Kind::new("early", Shape::Slice)), sink.name("slice"));
-        [-500, -400].into_iter().for_each(|start| sink.emit(kind, Event::span(thread, name, start, start + 300), &[]));
-        sink.gap("some were lost", 3, None);
-    });
-    for export in ["out/trace.db", "out/trace.pftrace"] {
-        let run =
-            scratch.convert("again", "", &[&export]).expect(0).says(&["INCOMPLETE", "some were lost", "3 dropped"]);
-        assert_eq!(
-            run.sqlite("SELECT tid, start, duration FROM regions ORDER BY start"),
-            json!([[10, -500, 300], [10, -400, 300]])
-        );
-    }
-}
+pub const PLAIN: &str = "--set exporters.perfetto.compression=none";
 
 #[test]
 fn a_damaged_perfetto_trace_keeps_what_it_can_and_says_where() {
@@ -121,66 +75,6 @@ fn csv_damage_is_repaired_counted_or_refused_by_its_cause() {
 }
 
 #[test]
-fn an_old_nsight_export_with_tables_missing_is_read_without_its_environment() {
-    let scratch = Scratch::new();
-    let (process, thread) = ((1i64 << 48) | (50 << 24), (1i64 << 48) | (50 << 24) | 51);
-    let sql = format!(
-        "CREATE TABLE StringIds (id, value); INSERT INTO StringIds VALUES (1, 'scale(float*)'), (2, 'cudaLaunchKernel_v7000'), (3, 'TOKEN=hunter2');
-        CREATE TABLE TARGET_INFO_SESSION_START_TIME (utcEpochNs); INSERT INTO TARGET_INFO_SESSION_START_TIME VALUES (5);
-        CREATE TABLE TARGET_INFO_SYSTEM_ENV (name, value); INSERT INTO TARGET_INFO_SYSTEM_ENV VALUES ('Hostname', 'node1'), ('DeviceEnvironment', 'hunter2');
-        CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start, end, deviceId, streamId, correlationId, globalPid, demangledName, gridX, blockX);
-        INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (100, 150, 0, 7, 9, {process}, 1, 4, 32), (200, 260, 0, 7, 10, {process}, 1, 4, 32);
-        CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME (start, end, globalTid, correlationId, nameId); INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES (10, 20, {thread}, 9, 2);
-        CREATE TABLE NVTX_EVENTS (start, end, eventType, text, globalTid);
-        INSERT INTO NVTX_EVENTS VALUES (-40, NULL, 59, 'epoch', {thread}), (30, NULL, 34, 'mark', {thread}), (0, NULL, 39, 'trainer', {thread});
-        CREATE TABLE CUPTI_ACTIVITY_KIND_GRAPH_TRACE (start, end, globalPid); INSERT INTO CUPTI_ACTIVITY_KIND_GRAPH_TRACE VALUES (1, 2, {process});"
-    );
-    rusqlite::Connection::open(scratch.path("a b?#%.sqlite")).unwrap().execute_batch(&sql).unwrap();
-    scratch
-        .write("export.zst", zstd::encode_all(std::fs::File::open(scratch.path("a b?#%.sqlite")).unwrap(), 1).unwrap());
-    for file in ["a b?#%.sqlite", "export.zst"] {
-        let run = scratch.convert("out", PLAIN, &[&file]).expect(0).says(&["INCOMPLETE", "--cuda-graph-trace=node"]);
-        assert_eq!(run.kernels(), (2, 110));
-        assert_eq!(
-            run.sqlite("SELECT r.name, k.pid, k.tid, grid_x FROM kernels k JOIN regions r USING (stack_id)"),
-            json!([["cudaLaunchKernel", 50, 51, 128]])
-        );
-        let range = "SELECT m.name, m.start, m.\"end\", unfinished, t.name, hostname FROM kind_marker m JOIN threads t USING (tid)";
-        assert_eq!(run.sqlite(range), json!([["epoch", -40, 260, 1, "trainer", "node1"]]));
-        run.assert_nowhere("hunter2");
-    }
-}
-
-#[test]
-fn a_rocpd_database_gives_markers_and_arguments_but_not_its_environment() {
-    let scratch = Scratch::new();
-    scratch.write("in.json", kineto(2, 0, 0));
-    let database =
-        rusqlite::Connection::open(scratch.convert("first", "", &[&"in.json"]).folder.join("trace.db")).unwrap();
-    let suffix: String =
-        database.query_row("SELECT value FROM rocpd_metadata WHERE tag = 'uuid'", [], |row| row.get(0)).unwrap();
-    let as_amd_writes_it = format!(
-        "UPDATE rocpd_info_process{suffix} SET environment = '{{\"TOKEN\": \"hunter2\"}}', extdata = '{{\"env\": \"hunter2\"}}';
-        UPDATE rocpd_event{suffix} SET extdata = '{{\"message\": \"my range\"}}' WHERE id IN (SELECT event_id FROM regions WHERE category = 'marker');
-        INSERT INTO rocpd_arg{suffix} (event_id, position, type, name, value) SELECT event_id, 0, 'int', 'stream', '0x5' FROM regions WHERE category = 'gpu.api';
-        UPDATE rocpd_string{suffix} SET string = 'MARKER_CORE_RANGE_API' WHERE string = 'marker';
-        UPDATE rocpd_string{suffix} SET string = 'HIP_RUNTIME_API_EXT' WHERE string = 'gpu.api';
-        UPDATE rocpd_kernel_dispatch{suffix} SET tid = NULL WHERE id = 2"
-    );
-    database.execute_batch(&as_amd_writes_it).unwrap();
-    let run = scratch.convert("out", PLAIN, &[&"first/trace.db"]).expect(0).says(&[
-        "INCOMPLETE",
-        "rocpd_kernel_dispatch",
-        "1 dropped",
-    ]);
-    assert_eq!(
-        run.sqlite("SELECT name FROM kind_marker UNION ALL SELECT stream FROM kind_gpu_api"),
-        json!([["my range"], ["0x5"], ["0x5"]])
-    );
-    run.assert_nowhere("hunter2");
-}
-
-#[test]
 fn rocprofv3_json_gives_calls_markers_and_copies_and_notices_a_cut() {
     let scratch = Scratch::new();
     let record = |kind, id, more: serde_json::Value| {
@@ -198,7 +92,7 @@ fn rocprofv3_json_gives_calls_markers_and_copies_and_notices_a_cut() {
             "memory_copy": record(1, 1, json!({"src_agent_id": {"handle": 40}, "dst_agent_id": {"handle": 41}, "bytes": 64})),
         },
     });
-    let text = json!({"rocprofiler-sdk-tool": [process]}).to_string();
+    let text = json!({"rocprofiler-sdk-tool": [&process]}).to_string();
     scratch.write("in", &text);
     let run = scratch.convert("out", PLAIN, &[&"in"]).complete();
     assert_eq!(
@@ -210,6 +104,23 @@ fn rocprofv3_json_gives_calls_markers_and_copies_and_notices_a_cut() {
         json!([["hipMemcpy", 64, "GPU 2 (MI300X)"]])
     );
     run.assert_nowhere("hunter2");
+    let with_kernel = |pid: i64, name: &str| {
+        let size = json!({"x": 1, "y": 1, "z": 1});
+        let dispatch = json!({"agent_id": {"handle": 41}, "queue_id": {"handle": 1}, "kernel_id": 4, "workgroup_size": size, "grid_size": size});
+        let mut process = process.clone();
+        process["buffer_records"]["kernel_dispatch"] = json!(record(2, 2, json!({"dispatch_info": dispatch})));
+        (process["metadata"]["pid"], process["kernel_symbols"]) =
+            (pid.into(), json!([{"kernel_id": 4, "kernel_name": name}]));
+        process
+    };
+    let mut two = json!({"rocprofiler-sdk-tool": [with_kernel(8, "first"), with_kernel(9, "second")]});
+    two.sort_all_objects();
+    scratch.write("in", two.to_string());
+    let run = scratch.convert("out", "", &[&"in"]).complete();
+    assert_eq!(run.sqlite("SELECT pid, name FROM kernels ORDER BY 1"), json!([[8, "first"], [9, "second"]]));
+    assert_eq!(run.sqlite("SELECT name FROM regions WHERE pid = 9 ORDER BY start"), json!([["hipMemcpy"], ["phase"]]));
+    scratch.write("in", two.to_string().replace("kernel_symbols", "others"));
+    scratch.convert("out", "", &[&"in"]).expect(0).says(&["INCOMPLETE", "2 kernels have no name"]);
     for cut in [text.find("\"memory_copy\"").unwrap(), text.len() - 20] {
         scratch.write("in", &text[..cut]);
         scratch.convert("out", "", &[&"in"]).expect(0).says(&["INCOMPLETE", "byte"]);
@@ -244,6 +155,8 @@ fn csv_rows_that_are_no_events_are_named_by_their_line() {
             "line 2: Start_Timestamp is \"NaN\", which is not",
         ),
         (KERNEL_CSV.replace("Start_Timestamp", "Begin"), "line 1: the header has no column Start_Timestamp"),
+        (KERNEL_CSV.replace("Kernel_Name", "Dispatch_Id").replace("Kind", "Kernel_Id"), "no column Kernel_Name"),
+        ("Counter_Name,Counter_Value\nSQ_WAVES,4\n".into(), "no column Kernel_Name"),
     ] {
         convert_csv(&scratch, text).expect(1).says(&[reason]);
     }
@@ -284,16 +197,45 @@ fn our_csv_keeps_its_gaps() {
 }
 
 #[test]
-fn an_error_of_nsight_systems_is_a_gap_and_a_routine_warning_is_not() {
+fn counters_and_masks_read_the_same_with_any_marks() {
     let scratch = Scratch::new();
-    let database = rusqlite::Connection::open(scratch.path("in")).unwrap();
-    let sql = "CREATE TABLE StringIds (id, value); CREATE TABLE OSRT_API (start, end); INSERT INTO OSRT_API VALUES (1, 2);
-        CREATE TABLE DIAGNOSTIC_EVENT (severity, text); INSERT INTO DIAGNOSTIC_EVENT VALUES (2, 'Not all might have been collected')";
-    database.execute_batch(sql).unwrap();
-    scratch.convert("out", "", &[&"in"]).complete().says(&["Not all might"]);
-    database.execute_batch("INSERT INTO DIAGNOSTIC_EVENT VALUES (3, 'buffer overflow')").unwrap();
+    for (separator, value, start, expected) in [
+        (';', "16.384,500000", "1.000.000", 16_384.5),
+        (';', "16.384", "1.000.000", 16_384.0),
+        (';', "16.384", "1000000", 16.384),
+        (';', "16,384", "1000000", 16.384),
+        (';', "1\u{a0}234\u{a0}567,5", "1000000", 1_234_567.5),
+        (',', "\"16,384\"", "1000000", 16_384.0),
+        (',', "\"1,234,567\"", "1000000", 1_234_567.0),
+        (',', "\"0,125\"", "1000000", 0.125),
+        (',', "1.5e3", "1000000", 1500.0),
+    ] {
+        let header = "Kernel_Name,Counter_Name,Counter_Value,Start_Timestamp,End_Timestamp";
+        let [header, row] = [header, "k,c,VALUE,START,START"].map(|line| line.replace(',', &separator.to_string()));
+        let run = convert_csv(&scratch, format!("{header}\n{}\n", row.replace("VALUE", value).replace("START", start)));
+        assert_eq!(run.complete().sqlite("SELECT value FROM counters_collection"), json!([[expected]]), "{value}");
+    }
+    let sample = |mask| convert_csv(&scratch, format!("Sample_Timestamp,Exec_Mask\n5,{mask}\n"));
+    for mask in ["\"18,446,744,073,709,551,615\"", "18446744073709551615.0"] {
+        assert_eq!(sample(mask).complete().csv("gpu.pc_sample")[0]["exec_mask"], "0xffffffffffffffff");
+    }
+    sample("1.84467E+19").expect(0).says(&["INCOMPLETE", "line 2: Exec_Mask", "rounded"]);
+}
+
+#[test]
+fn counters_give_kernels_their_process_and_take_their_stream() {
+    let scratch = Scratch::new();
+    let kernels =
+        "Kernel_Name,Thread_Id,Dispatch_Id,Stream_Id,Start_Timestamp,End_Timestamp\na,11,1,3,10,20\nb,21,1,4,30,40\n";
+    let header =
+        "Kernel_Name,Process_Id,Thread_Id,Dispatch_Id,Counter_Name,Counter_Value,Start_Timestamp,End_Timestamp";
+    scratch.write("in/kernel_trace.csv", kernels);
+    scratch.write("in/counter_collection.csv", format!("{header}\na,10,11,1,c,5,10,20\nb,20,21,1,c,6,30,40\n"));
+    let run = scratch.convert("out", "", &[&"in"]).complete();
     assert_eq!(
-        scratch.convert("out", "", &[&"in"]).expect(0).sqlite("SELECT reason FROM tracebus_gaps"),
-        json!([["in: Nsight Systems: buffer overflow"]])
+        run.sqlite("SELECT kernel_name, pid, value FROM counters_collection ORDER BY 1"),
+        json!([["a", 10, 5.0], ["b", 20, 6.0]])
     );
+    let joined = run.perfetto("name, extract_arg(arg_set_id, 'debug.c.value')", "slice ORDER BY ts");
+    assert_eq!(joined, json!([["a", 5.0], ["b", 6.0]]));
 }

@@ -1,4 +1,4 @@
-//! rocprofv3 can write one run in several formats at once, side by side. Only one of them is read.
+//! rocprofv3 and tracebus can write one run in several formats at once, side by side. Only one of them is read.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -9,7 +9,9 @@ use tracebus_plugin_api::Input;
 use super::inputs::Recognized;
 
 /// The sources for those formats, from the one that holds least to the one that holds most.
-const SOURCES: [&str; 4] = ["perfetto", "rocprofv3-json", "rocprofv3-csv", "rocpd"];
+const AMD_SOURCES: [&str; 4] = ["perfetto", "rocprofv3-json", "rocprofv3-csv", "rocpd"];
+/// Likewise, each with the name that we give its export.
+const OWN_EXPORTS: [(&str, &str); 3] = [("rocprofv3-csv", "csv"), ("perfetto", "trace.pftrace"), ("rocpd", "trace.db")];
 
 static EVENT_FILE: LazyLock<Regex> = LazyLock::new(|| {
     let tables = "(?:kernel|[a-z]+_api|memory_copy|memory_allocation|scratch_memory)_trace|counter_collection|pc_sampling_[a-z_]+";
@@ -17,20 +19,41 @@ static EVENT_FILE: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// The folder and prefix of each file of events; `None` for one that is not named as rocprofv3 names them.
-fn runs(input: &Recognized) -> Vec<Option<PathBuf>> {
+fn amd_runs(input: &Recognized) -> Vec<Option<PathBuf>> {
     let run = |file: &Path| {
         let name = file.file_name()?.to_string_lossy();
         let has_events = !name.contains("_stats.csv") && !name.contains("_agent_info.csv");
         has_events.then(|| EVENT_FILE.captures(&name).map(|parts| file.with_file_name(&parts[1])))
     };
-    input.files.iter().filter(|_| SOURCES.contains(&input.name)).filter_map(|file| run(file)).collect()
+    input.files.iter().filter(|_| AMD_SOURCES.contains(&input.name)).filter_map(|file| run(file)).collect()
+}
+
+/// The folder, if the input is named as one of our exports.
+fn own_runs(input: &Recognized) -> Vec<Option<PathBuf>> {
+    let path = input.input.path();
+    let is_export = OWN_EXPORTS.iter().any(|&(source, name)| source == input.name && path.ends_with(name))
+        && (!path.is_dir() || path.join("summary.csv").exists());
+    vec![path.parent().filter(|_| is_export).map(Path::to_owned)]
 }
 
 /// Removes each input whose runs are all there in another format, and returns a note for it.
 pub fn remove(inputs: &mut Vec<Recognized>) -> Vec<String> {
+    [remove_lesser(inputs, &AMD_SOURCES, amd_runs), remove_lesser(inputs, &OWN_EXPORTS.map(|it| it.0), own_runs)]
+        .concat()
+}
+
+fn remove_lesser(
+    inputs: &mut Vec<Recognized>,
+    sources: &[&str],
+    runs: fn(&Recognized) -> Vec<Option<PathBuf>>,
+) -> Vec<String> {
     let mut notes = Vec::new();
-    for source in SOURCES {
-        let others = inputs.iter().filter(|input| input.name != source);
+    for &source in sources {
+        // The last holder of a run counts, so the best come last.
+        let others = sources
+            .iter()
+            .filter(|&&it| it != source)
+            .flat_map(|&it| inputs.iter().filter(move |input| input.name == it));
         let elsewhere: foldhash::HashMap<_, _> =
             others.flat_map(|input| runs(input).into_iter().flatten().map(|run| (run, input.name))).collect();
         let holder = |input: &Recognized| {

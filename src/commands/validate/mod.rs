@@ -5,9 +5,10 @@ mod rules;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use rusqlite::Connection;
+use rusqlite::Statement;
 use rusqlite::types::ValueRef;
 use serde_json::Value as Json;
+use tracebus_collectors::Database;
 
 use crate::text;
 use rules::{Query, TableRule};
@@ -15,8 +16,8 @@ use rules::{Query, TableRule};
 pub fn run(database: &Path, rule_files: &[PathBuf]) -> Result<u8> {
     let rules = rule_files.iter().map(|path| rules::read(path)).collect::<Result<Vec<_>>>()?;
     let path = if database.is_dir() { database.join("trace.db") } else { database.to_owned() };
-    let (database, tables) =
-        open(&path).with_context(|| format!("cannot read {} as a SQLite database", path.display()))?;
+    let opened = Database::open_file(&path).and_then(|database| Ok((database.tables()?, database)));
+    let (tables, database) = opened.with_context(|| format!("cannot read {} as a SQLite database", path.display()))?;
     let mut report = Report::default();
     for rule in rules.iter().flatten() {
         let matches = |table: &&String| {
@@ -57,43 +58,27 @@ impl Report {
     }
 }
 
-/// The database, and its tables and views.
-fn open(path: &Path) -> Result<(Connection, Vec<String>)> {
-    let database = tracebus_collectors::open_sqlite(path)?;
-    let list = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')";
-    let tables = database.prepare(list)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
-    Ok((database, tables))
-}
-
 /// Plain names stay bare, since a rule may put quotes around `{table_name}` itself.
 fn identifier(name: &str) -> String {
     let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     if plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
 }
 
-fn check_shape(database: &Connection, table: &str, rule: &TableRule) -> Result<()> {
-    let mut columns = database.prepare("SELECT name FROM pragma_table_xinfo(?)")?;
-    let columns: Vec<String> = columns.query_map([table], |row| row.get(0))?.collect::<Result<_, _>>()?;
+fn check_shape(database: &Database, table: &str, rule: &TableRule) -> Result<()> {
+    let columns = database.columns(table)?;
     let missing: Vec<_> = rule.required_columns.iter().filter(|column| !columns.contains(column)).cloned().collect();
     ensure!(missing.is_empty(), "it lacks the columns {}", missing.join(", "));
     let least = rule.min_rows.unwrap_or(1).max(0);
     let count = format!("SELECT count(*) FROM (SELECT 1 FROM \"{}\" LIMIT ?)", table.replace('"', "\"\""));
-    let rows: i64 = database.query_row(&count, [least], |row| row.get(0))?;
+    let rows: i64 = database.run(|it| it.query_row(&count, [least], |row| row.get(0)))?;
     ensure!(rows >= least, "it has {rows} rows, and needs {least}");
     Ok(())
 }
 
-fn check_query(database: &Connection, table: &str, query: &Query) -> Result<()> {
-    let mut statement = database.prepare(&query.query.replace("{table_name}", &identifier(table)))?;
-    // A read-only connection would still let `VACUUM INTO` write another file.
-    ensure!(statement.readonly() && statement.column_count() > 0, "only queries that read are allowed");
-    let column = statement.column_names().position(|name| name == "count").unwrap_or(0);
-    let actual = match statement.query([])?.next()?.map(|row| row.get_ref(column)).transpose()? {
-        Some(ValueRef::Integer(value)) => value.into(),
-        Some(ValueRef::Real(value)) => value.into(),
-        Some(ValueRef::Text(bytes) | ValueRef::Blob(bytes)) => String::from_utf8_lossy(bytes).into(),
-        Some(ValueRef::Null) | None => Json::Null,
-    };
+fn check_query(database: &Database, table: &str, query: &Query) -> Result<()> {
+    let sql = query.query.replace("{table_name}", &identifier(table));
+    let actual =
+        database.run(|it| first_value(&mut it.prepare(&sql)?))?.context("only queries that read are allowed")?;
     let (expected, sign) = (&query.expected_result, query.comparison.sign());
     ensure!(
         query.comparison.holds(&actual, expected),
@@ -101,4 +86,20 @@ fn check_query(database: &Connection, table: &str, query: &Query) -> Result<()> 
         query.error_message
     );
     Ok(())
+}
+
+/// `None` for a statement that is no query.
+fn first_value(statement: &mut Statement) -> rusqlite::Result<Option<Json>> {
+    // A read-only connection would still let `VACUUM INTO` write another file.
+    if !statement.readonly() || statement.column_count() == 0 {
+        return Ok(None);
+    }
+    let column = statement.column_names().position(|name| name == "count").unwrap_or(0);
+    Ok(Some(match statement.query([])?.next()?.map(|row| row.get_ref(column)).transpose()? {
+        Some(ValueRef::Integer(value)) => value.into(),
+        // JSON would make null of an infinity.
+        Some(ValueRef::Real(value)) => value.clamp(f64::MIN, f64::MAX).into(),
+        Some(ValueRef::Text(bytes) | ValueRef::Blob(bytes)) => String::from_utf8_lossy(bytes).into(),
+        Some(ValueRef::Null) | None => Json::Null,
+    }))
 }

@@ -7,10 +7,9 @@ use tracebus_plugin_api::kinds::{GPU_API, GPU_KERNEL};
 use tracebus_plugin_api::{Event, FlowId, Shape, TrackId};
 
 use super::gpu::{self, Gpu, Meaning};
-use super::nests::{Begun, Ended, Nest, Nests};
 use super::parse::{Block, Id, RawEvent};
-use super::tracks::{Place, Tracks};
-use crate::sources::import::{Arg, Damage, Import, OpenKind};
+use super::tracks::{Pair, Place, Tracks};
+use crate::sources::import::{Arg, Damage, End, Import, Nests, OpenKind, OwnedArguments, Slice, Spot};
 
 /// No clock that starts with the trace gets this far, so a GPU event at 0 in such a file has lost its time.
 const DAY_NS: i64 = 86_400_000_000_000;
@@ -20,11 +19,20 @@ const TENSORFLOW_EVENT_LIMIT: u64 = 1_000_000;
 /// The scope of flows that are no correlation ids.
 const PLAIN_FLOWS: u64 = 1;
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum Nest {
+    Thread(Pair),
+    /// An id within a category.
+    Async(u64),
+}
+
+type Begin = (OpenKind, OwnedArguments);
+
 pub struct Events<'a> {
     import: Import<'a>,
     tracks: Tracks,
     gpu: Gpu,
-    nests: Nests,
+    nests: Nests<Nest, Begin>,
     latest_ns: i64,
     slices: u64,
     /// Events come in runs of one category.
@@ -34,7 +42,7 @@ pub struct Events<'a> {
 
 impl<'a> Events<'a> {
     pub fn new(import: Import<'a>) -> Self {
-        let (tracks, gpu, nests, damage) = Default::default();
+        let ((tracks, gpu, damage), nests) = (Default::default(), Nests::new(true));
         Events { import, tracks, gpu, nests, latest_ns: i64::MIN, slices: 0, last_category: None, damage }
     }
 
@@ -85,6 +93,7 @@ impl<'a> Events<'a> {
 
     fn event(&mut self, block: &Block, raw: &RawEvent, time_ns: i64) -> Result<(), &'static str> {
         let (name, category) = (block.text(raw.name), block.text(raw.category));
+        let spot = Spot { writer: 0, offset: raw.offset };
         match raw.phase {
             b'X' => return self.slice(block, raw, time_ns),
             b's' | b't' | b'f'
@@ -100,19 +109,15 @@ impl<'a> Events<'a> {
                 let (nest, track) = self.nest(block, raw);
                 let (kind, event) =
                     (self.kind(category, Shape::Slice), Event::at(track, self.import.sink.name(name), time_ns));
-                let arguments = block.arguments(raw).collect();
-                self.nests.begin(nest, Begun { kind, event, offset: raw.offset, arguments });
+                self.nests.begin(nest, spot, event, (kind, block.arguments(raw).collect()));
             }
             b'E' | b'e' | b'F' => {
                 let (nest, _) = self.nest(block, raw);
                 let name = (!name.is_empty()).then(|| self.import.sink.name(name));
-                match self.nests.end(nest, name, time_ns) {
-                    Some(begun) => close(&begun, time_ns, false, block.arguments(raw), &mut self.import),
-                    None => {
-                        let arguments = block.arguments(raw).collect();
-                        self.nests.wait(nest, Ended { name, time_ns, offset: raw.offset, arguments });
-                    }
-                }
+                // On a thread, an end may have another name than its begin.
+                let (needs_name, arguments) = (raw.phase != b'E', block.arguments(raw).collect());
+                let end = End { time_ns, spot, name, needs_name, arguments };
+                self.nests.end(nest, end, |slice| emit(&slice, &mut self.import));
             }
             b'C' => {
                 let pid = self.tracks.number(block, raw.pid);
@@ -256,11 +261,9 @@ impl<'a> Events<'a> {
     }
 
     pub fn finish(mut self) -> (Import<'a>, Damage) {
-        let unfinished = self.nests.finish(|begun, ended| match begun {
-            Some(begun) => close(&begun, ended.time_ns, false, ended.arguments.iter(), &mut self.import),
-            None => self.damage.add(format_args!("byte {}", ended.offset), "an end has no begin before it", 1),
-        });
-        unfinished.iter().for_each(|begun| close(begun, self.latest_ns, true, [], &mut self.import));
+        for lone in self.nests.finish(self.latest_ns, |slice| emit(&slice, &mut self.import)) {
+            self.damage.add(format_args!("byte {}", lone.offset), "an end has no begin before it", 1);
+        }
         if self.tracks.has_tensorflow_gpu && self.slices == TENSORFLOW_EVENT_LIMIT {
             self.damage.add("its end", "TensorFlow stops its export at a million events", 0);
         }
@@ -270,15 +273,8 @@ impl<'a> Events<'a> {
     }
 }
 
-fn close<'a>(
-    begun: &'a Begun,
-    end_ns: i64,
-    unfinished: bool,
-    more: impl IntoIterator<Item = (&'a str, Arg<'a>)>,
-    import: &mut Import,
-) {
-    let event = Event::span(begun.event.track, begun.event.name, begun.event.start_ns, end_ns).unfinished(unfinished);
-    import.emit(begun.kind, event, more.into_iter().chain(begun.arguments.iter()));
+fn emit(Slice { event, begin: (kind, arguments), end_arguments }: &Slice<Begin>, import: &mut Import) {
+    import.emit(*kind, *event, end_arguments.iter().chain(arguments.iter()));
 }
 
 fn id_text(block: &Block, id: Id) -> String {

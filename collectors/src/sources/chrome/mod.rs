@@ -3,7 +3,6 @@
 
 mod events;
 mod gpu;
-mod nests;
 mod non_finite;
 mod parse;
 mod time;
@@ -16,7 +15,7 @@ use serde::Deserialize;
 use tracebus_plugin_api::anyhow::{anyhow, ensure};
 use tracebus_plugin_api::{Input, Plugin, Result, Sink, Source, register, settings};
 
-use super::import::{Damage, Import};
+use super::import::{Arg, Damage, Import};
 use super::json::{JsonStream, contains, first_byte};
 use events::Events;
 use parse::Block;
@@ -45,7 +44,7 @@ struct Outer {
 
 #[derive(Deserialize)]
 struct DeviceProperties {
-    id: i64,
+    id: f64,
     name: String,
 }
 
@@ -82,7 +81,7 @@ impl Source for ChromeJson {
         let alike = outer.devices.windows(2).all(|pair| pair[0].name == pair[1].name);
         match outer.devices.first() {
             Some(device) if alike => (0..64).for_each(|index| import.name_device(None, index, &device.name)),
-            _ => outer.devices.iter().for_each(|device| import.name_device(None, device.id, &device.name)),
+            _ => outer.devices.iter().for_each(|device| import.name_device(None, device.id as i64, &device.name)),
         }
         [outer.damage, damage].into_iter().for_each(|damage| damage.report(input.path(), sink));
         if outer.overflowed {
@@ -112,11 +111,11 @@ fn parse_file(file: impl Read, blocks: &SyncSender<Block>) -> Outer {
     while let Some(key) = stream.find_key(&KEYS) {
         match key {
             "traceEvents" => end = read_events(&mut stream).or(end),
-            "baseTimeNanoseconds" => outer.base_ns = stream.value(),
+            "baseTimeNanoseconds" => outer.base_ns = stream.integer(),
             "deviceProperties" => outer.devices = stream.value().unwrap_or_default(),
             _ => {
                 let value: serde_json::Value = stream.value().unwrap_or_default();
-                let number = |key: &str| value[key].as_u64().and_then(|number| number.try_into().ok());
+                let number = |key: &str| Arg::Float(value[key].as_f64()?).integer()?.try_into().ok();
                 outer.rank = number("rank").or(outer.rank);
                 outer.world_size = number("world_size").or(outer.world_size);
                 outer.overflowed |= value["overflow"] == true;

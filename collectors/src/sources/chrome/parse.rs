@@ -213,14 +213,19 @@ impl Block {
     fn read_text(&mut self, json: &mut Jiter) -> Result<Span, JiterError> {
         Ok(match json.peek()? {
             Peek::String => self.store_string(json.known_bytes()?),
-            _ => self.store(scalar(json)?),
+            _ => match scalar(json)? {
+                value if memchr::memchr2(b'\n', b'\r', value).is_some() => self.store(&on_one_line(value)),
+                value => self.store(value),
+            },
         })
     }
 
     #[inline(always)]
     fn read_id(&mut self, json: &mut Jiter) -> Result<Id, JiterError> {
         let bytes = scalar(json)?;
-        Ok(atoi_simd::parse::<i64, false, false>(bytes).map_or_else(|_| Id::Text(self.store_string(bytes)), Id::Number))
+        let with_point = || Arg::Text(std::str::from_utf8(bytes).ok()?).integer();
+        let number = atoi_simd::parse::<i64, false, false>(bytes).ok().or_else(with_point);
+        Ok(number.map_or_else(|| Id::Text(self.store_string(bytes)), Id::Number))
     }
 
     #[inline(always)]
@@ -260,6 +265,22 @@ impl Block {
 fn unescaped(contents: &[u8]) -> Option<String> {
     memchr::memchr(b'\\', contents)?;
     serde_json::from_slice(&[b"\"", contents, b"\""].concat()).ok()
+}
+
+/// An indented array or object, as PyTorch writes it: `[[8, 4], []]`.
+#[cold]
+fn on_one_line(value: &[u8]) -> Vec<u8> {
+    let (mut line, mut in_string, mut is_escaped) = (Vec::new(), false, false);
+    for &byte in value {
+        match byte {
+            b',' | b':' if !in_string => line.extend([byte, b' ']),
+            _ if in_string || !byte.is_ascii_whitespace() => line.push(byte),
+            _ => {}
+        }
+        in_string ^= byte == b'"' && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+    }
+    line
 }
 
 /// The contents of a string, or any other value as it is written.

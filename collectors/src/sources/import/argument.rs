@@ -1,6 +1,10 @@
 //! The value of an argument in another tool's file, before it has a field.
 
+use jiter::{Jiter, JiterError, Peek};
 use tracebus_plugin_api::{FlowId, StackId, Type, Value};
+
+/// A float holds every whole number below this.
+const EXACT: u64 = 1 << 53;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Arg<'a> {
@@ -37,12 +41,16 @@ impl<'a> Arg<'a> {
         }
     }
 
-    /// Some tools write their numbers as strings.
+    /// Some tools write their numbers as strings, and some write 12 as 12.0.
     pub fn integer(self) -> Option<i64> {
         match self {
             Arg::Int(value) => Some(value),
             Arg::Uint(value) | Arg::Address(value) => value.try_into().ok(),
-            Arg::Text(text) => text.parse().ok(),
+            Arg::Float(value) => (value.fract() == 0.0 && value.abs() < EXACT as f64).then_some(value as i64),
+            Arg::Text(text) => {
+                let whole = text.split_once('.').filter(|(_, decimals)| decimals.bytes().all(|digit| digit == b'0'));
+                whole.map_or(text, |(whole, _)| whole).parse().ok()
+            }
             _ => None,
         }
     }
@@ -90,10 +98,11 @@ impl<'a> Arg<'a> {
     /// `None` if a field of this type cannot hold it exactly, or needs it as a string.
     #[inline(always)]
     pub(super) fn as_type(self, ty: Type) -> Option<Value<'a>> {
-        const EXACT: u64 = 1 << 53;
         Some(match (ty, self) {
             (Type::Int, Arg::Int(value)) => Value::Int(value),
             (Type::Int, Arg::Uint(value)) => Value::Int(value.try_into().ok()?),
+            (Type::Int, Arg::Float(_)) => Value::Int(self.integer()?),
+            (Type::Uint, Arg::Float(_)) => Value::Uint(self.integer()?.try_into().ok()?),
             (Type::Uint, Arg::Int(value)) => Value::Uint(value.try_into().ok()?),
             (Type::Uint, Arg::Uint(value)) => Value::Uint(value),
             (Type::Address, Arg::Address(value)) => Value::Address(value),
@@ -136,20 +145,31 @@ impl OwnedArguments {
         self.items.push((key_end, value));
     }
 
-    /// Adds the members of a JSON object. Nested values stay JSON text.
-    pub fn push_json(&mut self, object: &str) {
-        if object.len() <= "{}".len() {
-            return;
+    /// Adds the members of a JSON object. Nested values stay JSON text. `None` if it is neither that nor empty.
+    pub fn push_json(&mut self, object: &str) -> Option<()> {
+        if matches!(object, "" | "{}") { Some(()) } else { self.push_members(object).ok() }
+    }
+
+    fn push_members(&mut self, object: &str) -> Result<(), JiterError> {
+        let mut json = Jiter::new(object.as_bytes()).with_allow_inf_nan();
+        let (mut next, mut key) = (json.next_object()?, String::new());
+        while let Some(name) = next {
+            name.clone_into(&mut key);
+            let (peek, start) = (json.peek()?, json.current_index());
+            let value = match peek {
+                Peek::Null => json.known_null().map(|()| Arg::Absent)?,
+                Peek::True | Peek::False => Arg::Bool(json.known_bool(peek)?),
+                Peek::String => Arg::Text(json.known_str()?),
+                _ => {
+                    json.known_skip(peek)?;
+                    let text = &object[start..json.current_index()];
+                    if matches!(peek, Peek::Array | Peek::Object) { Arg::Text(text) } else { Arg::from_number(text) }
+                }
+            };
+            self.push(&key, value);
+            next = json.next_key()?;
         }
-        for (key, value) in serde_json::from_str::<serde_json::Map<_, _>>(object).unwrap_or_default() {
-            match &value {
-                serde_json::Value::Null => {}
-                serde_json::Value::Bool(value) => self.push(&key, Arg::Bool(*value)),
-                serde_json::Value::Number(number) => self.push(&key, Arg::from_number(&number.to_string())),
-                serde_json::Value::String(text) => self.push(&key, Arg::Text(text)),
-                nested => self.push(&key, Arg::Text(&nested.to_string())),
-            }
-        }
+        Ok(())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, Arg<'_>)> {
@@ -160,7 +180,7 @@ impl OwnedArguments {
     }
 
     pub fn get(&self, key: &str) -> Arg<'_> {
-        self.iter().find(|item| item.0 == key).map_or(Arg::Absent, |item| item.1)
+        self.iter().find(|item| item.0 == key && item.1 != Arg::Absent).map_or(Arg::Absent, |item| item.1)
     }
 }
 

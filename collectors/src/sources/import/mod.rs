@@ -3,15 +3,19 @@
 mod argument;
 mod damage;
 mod launchers;
+mod nests;
 mod open_kinds;
+mod own_kinds;
 
 use foldhash::HashMap;
-use tracebus_plugin_api::{Event, FlowId, FlowScope, Input, Role, Shape, Sink, Summary, Track, TrackId};
+use tracebus_plugin_api::{Event, FlowId, FlowScope, Input, Role, Shape, Sink, Track, TrackId};
 
 pub use argument::{Arg, OwnedArguments};
 pub use damage::Damage;
 pub use launchers::Launchers;
+pub use nests::{End, Nests, Slice, Spot};
 pub use open_kinds::OpenKind;
+pub use own_kinds::OwnKinds;
 
 use open_kinds::OpenKinds;
 
@@ -135,16 +139,6 @@ impl<'a> Import<'a> {
         });
     }
 
-    /// A file that tracebus exported says what its trace lacks, and that still holds.
-    pub fn inherit_gaps(&mut self, summary_json: &str) {
-        let Ok(summary) = serde_json::from_str::<Summary>(summary_json) else { return };
-        summary
-            .gaps
-            .into_iter()
-            .for_each(|gap| self.sink.gap(format!("{}: {}", gap.collector, gap.reason), gap.dropped, gap.time_ns));
-        summary.notes.into_iter().for_each(|note| self.sink.note(note));
-    }
-
     /// A flow with a number that is unique within `scope`, such as a process.
     #[inline]
     pub fn flow(&mut self, scope: u64, number: u64) -> FlowId {
@@ -209,6 +203,6 @@ pub fn numbers_in(text: &str) -> impl Iterator<Item = i64> {
 }
 
 pub fn three_numbers(text: &str) -> [Option<i64>; 3] {
-    let mut numbers = numbers_in(text);
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit() && c != '.').filter_map(|it| Arg::Text(it).integer());
     [(); 3].map(|()| numbers.next())
 }

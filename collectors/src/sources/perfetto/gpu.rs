@@ -8,13 +8,13 @@ const OWN_PREFIX: &str = "debug.";
 
 /// The begin of the slice, on the sequence's default track. `None` if another writer made the packet.
 pub fn as_track_event(stage: GpuStage, sequence: &Sequence) -> Option<TrackEvent> {
-    let (kind, track) = sequence.stages.get(&stage.stage_iid).zip(sequence.default_track)?;
+    let track = sequence.default_track?;
     let arguments = stage.launch.unwrap_or_default().arguments.into_iter();
     Some(TrackEvent {
-        categories: vec![kind.clone().into()],
+        // Kinds have the odd ids of stages.
+        category_iids: vec![stage.stage_iid.div_ceil(2)],
         name_iid: stage.name_iid,
         track: Some(track),
-        flows: Vec::from_iter((stage.id != 0).then_some(stage.id)),
         annotations: arguments.filter_map(|argument| as_annotation(argument, sequence)).collect(),
         ..TrackEvent::default()
     })
@@ -25,7 +25,6 @@ fn as_annotation(argument: LaunchArgument, sequence: &Sequence) -> Option<Annota
     let name = interned.map_or_else(|| text(&argument.name), Into::into);
     let name = name.strip_prefix(OWN_PREFIX)?;
     let value = match argument.value? {
-        LaunchValue::Uint(1) if name == "unfinished" => Scalar::Bool(true),
         LaunchValue::Int(value) => Scalar::Int(value),
         LaunchValue::Uint(value) => Scalar::Uint(value),
         LaunchValue::Double(value) => Scalar::Double(value),

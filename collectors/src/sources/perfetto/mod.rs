@@ -2,6 +2,7 @@
 
 mod events;
 mod gpu;
+mod own;
 mod samples;
 mod schema;
 mod sequence;
@@ -12,7 +13,7 @@ use std::io::{BufRead, BufReader, Read};
 use foldhash::HashMap;
 use prost::Message;
 use tracebus_plugin_api::anyhow::{Context, ensure};
-use tracebus_plugin_api::{Input, Plugin, Result, Sink, Source, check_unpacked, register, settings};
+use tracebus_plugin_api::{Input, Plugin, Result, Shape, Sink, Source, check_unpacked, register, settings};
 
 use super::import::{Damage, Import};
 use super::json::contains;
@@ -84,7 +85,7 @@ impl Source for Perfetto {
         reader.packets(BufReader::with_capacity(128 << 10, input.open()?), None);
         let lone_ends = reader.events.finish();
         let Reader {
-            events: Events { mut import, unread, unread_flows, tracks, .. },
+            events: Events { mut import, unread, unread_flows, tracks, own, .. },
             lost,
             other_packets,
             untimed,
@@ -110,6 +111,7 @@ impl Source for Perfetto {
         if unread_flows > 0 {
             import.sink.note(format!("{file}: {unread_flows} arrows were left out, since a slice keeps two"));
         }
+        own.kinds.report_missing(input.path(), &[Shape::Row], import.sink);
         reader.damage.report(input.path(), import.sink);
         Ok(())
     }
@@ -212,9 +214,12 @@ impl Reader<'_> {
             match &entry.name[..] {
                 b"tracebus-summary" => {
                     self.events.tracks.ours = true;
-                    self.events.import.inherit_gaps(&text(&entry.text));
+                    self.events.own.kinds.inherit_gaps(&text(&entry.text), self.events.import.sink);
                 }
-                b"tracebus-tree" => self.events.tracks.plant(&entry.text, &mut self.events.import),
+                b"tracebus-tree" => {
+                    let kinds = self.events.tracks.plant(&entry.text, &mut self.events.import);
+                    self.events.own.declare(kinds, self.events.import.sink);
+                }
                 b"tracebus-time-shift-ns" => self.shift_ns = text(&entry.text).parse().unwrap_or(0),
                 _ => {}
             }

@@ -39,7 +39,7 @@ impl Callstacks {
         })
     }
 
-    fn resolve(&mut self, iid: u64, sink: &mut Sink) -> Option<StackId> {
+    pub fn resolve(&mut self, iid: u64, sink: &mut Sink) -> Option<StackId> {
         if let Some(frames) = self.stacks.remove(&iid) {
             let frames = frames.into_iter().take(Frame::MAX_DEPTH);
             let frames: Vec<_> =

@@ -106,8 +106,6 @@ pub enum Scalar {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct GpuStage {
-    #[prost(uint64, tag = "1")]
-    pub id: u64,
     #[prost(uint64, tag = "2")]
     pub duration_ns: u64,
     #[prost(uint64, tag = "14")]
@@ -168,8 +166,6 @@ pub struct Interned {
     pub source_paths: Vec<Entry>,
     #[prost(message, repeated, tag = "19")]
     pub mappings: Vec<Mapping>,
-    #[prost(message, repeated, tag = "24")]
-    pub stages: Vec<Entry>,
     #[prost(message, repeated, tag = "29")]
     pub strings: Vec<Entry>,
     #[prost(message, repeated, tag = "1001")]

@@ -1,6 +1,7 @@
 //! The state that the packets of one sequence share: interned strings, defaults and clocks.
 
 use foldhash::HashMap;
+use tracebus_plugin_api::{Sink, StackId};
 
 use super::samples::Callstacks;
 use super::schema::{Annotation, ClockSnapshot, Entry, Interned, Scalar, text};
@@ -9,6 +10,8 @@ use crate::sources::import::{Arg, OwnedArguments};
 const REALTIME: u32 = 1;
 const BOOTTIME: u32 = 6;
 const SEQUENCE_CLOCKS: std::ops::Range<u32> = 64..128;
+/// Our exporter gives the text of a stack an id this far above that of its frames.
+const STACK_TEXT_OFFSET: u64 = (1 << 33) - 1;
 
 #[derive(Clone, Copy)]
 struct Clock {
@@ -39,7 +42,8 @@ pub struct Sequence {
     pub event_names: HashMap<u64, String>,
     annotation_names: HashMap<u64, String>,
     strings: HashMap<u64, String>,
-    pub stages: HashMap<u64, String>,
+    /// The strings that stand for stacks in our own traces.
+    stacks: HashMap<u64, StackId>,
     pub launch_names: HashMap<u64, String>,
     pub callstacks: Callstacks,
     pub default_track: Option<u64>,
@@ -59,7 +63,6 @@ impl Sequence {
             (&mut self.event_names, new.event_names),
             (&mut self.annotation_names, new.annotation_names),
             (&mut self.strings, new.strings),
-            (&mut self.stages, new.stages),
             (&mut self.launch_names, new.launch_names),
         ];
         for (table, entries) in tables {
@@ -100,6 +103,15 @@ impl Sequence {
         Some(reading.wrapping_mul(clock.unit_ns).wrapping_add(clock.offset_ns))
     }
 
+    /// Finds the frames of the arguments that are stacks.
+    pub fn resolve_stacks(&mut self, annotations: &[Annotation], sink: &mut Sink) {
+        for annotation in annotations.iter().flat_map(|it| it.entries.iter().chain([it])) {
+            if let Some(Scalar::TextIid(iid @ STACK_TEXT_OFFSET..)) = annotation.value {
+                self.stacks.extend(self.callstacks.resolve(iid - STACK_TEXT_OFFSET, sink).map(|stack| (iid, stack)));
+            }
+        }
+    }
+
     /// Nested values get keys such as `outer.inner` and `list[0]`.
     pub fn read_annotations(&self, annotations: &[Annotation], prefix: &str, out: &mut OwnedArguments) {
         for annotation in annotations {
@@ -123,6 +135,7 @@ impl Sequence {
             Some(Scalar::Double(value)) => out.push(key, Arg::Float(*value)),
             Some(Scalar::Pointer(value)) => out.push(key, Arg::Address(*value)),
             Some(Scalar::Text(bytes) | Scalar::Json(bytes)) => out.push(key, Arg::Text(&text(bytes))),
+            Some(Scalar::TextIid(iid)) if let Some(&stack) = self.stacks.get(iid) => out.push(key, Arg::Stack(stack)),
             Some(Scalar::TextIid(iid)) => out.push(key, self.strings.get(iid).map_or(Arg::Absent, |it| Arg::Text(it))),
             None => {
                 self.read_annotations(&annotation.entries, key, out);

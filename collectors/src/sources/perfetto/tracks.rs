@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use serde::Deserialize;
-use tracebus_plugin_api::{Track, TrackId};
+use tracebus_plugin_api::{Kind, Track, TrackId};
 
 use super::schema::{TrackDescriptor, text};
 use crate::sources::import::{Import, numbers_in};
@@ -15,11 +15,15 @@ pub struct Tracks {
     processes: HashMap<i64, TrackId>,
     /// The parents that our exporter keeps from Perfetto.
     parents: HashMap<u64, u64>,
+    lives: HashMap<u64, Life>,
+    queues: HashMap<u64, (i64, i64)>,
     /// The running totals of counters that are written as changes.
     totals: HashMap<u64, f64>,
     /// tracebus wrote the file, so some names have a meaning.
     pub ours: bool,
 }
+
+type Life = (Option<i64>, Option<i64>);
 
 /// The metadata `tracebus-tree`.
 #[derive(Default, Deserialize)]
@@ -30,6 +34,14 @@ struct Tree {
     #[serde(default)]
     world_sizes: Vec<Option<u32>>,
     parents: Vec<(u64, u64)>,
+    /// The start and end of each process.
+    #[serde(default)]
+    lives: Vec<(u64, Life)>,
+    /// The numbers of each queue and its stream.
+    #[serde(default)]
+    queues: Vec<(u64, (i64, i64))>,
+    #[serde(default)]
+    kinds: Vec<Kind>,
 }
 
 fn name_of(descriptor: &TrackDescriptor) -> String {
@@ -37,8 +49,8 @@ fn name_of(descriptor: &TrackDescriptor) -> String {
 }
 
 impl Tracks {
-    /// Restores the hosts of one of our traces.
-    pub fn plant(&mut self, tree_json: &[u8], import: &mut Import) {
+    /// Restores the hosts of one of our traces, and returns its kinds.
+    pub fn plant(&mut self, tree_json: &[u8], import: &mut Import) -> Vec<Kind> {
         let tree: Tree = serde_json::from_slice(tree_json).unwrap_or_default();
         for (index, (uuid, name, rank, origin_ns)) in tree.hosts.into_iter().enumerate() {
             let host = if index == 0 { import.host } else { import.add_host(&name) };
@@ -47,6 +59,9 @@ impl Tracks {
             self.resolved.insert(uuid, host);
         }
         self.parents.extend(tree.parents);
+        self.lives.extend(tree.lives);
+        self.queues.extend(tree.queues);
+        tree.kinds
     }
 
     /// Writers repeat descriptors, and not always in full.
@@ -63,6 +78,9 @@ impl Tracks {
             let (name, host) = (text(&process.name), hidden_parent.and_then(|uuid| self.descriptors.get(uuid)));
             let own_name = host.and_then(|host| name.strip_prefix(&name_of(host))?.strip_prefix(": "));
             import.rename(track, own_name.unwrap_or(&name));
+            if let Some(&life) = self.lives.get(&new.uuid) {
+                import.sink.update_track(track, |track| (track.start_ns, track.end_ns) = life);
+            }
             self.resolved.insert(new.uuid, track);
         }
         if let Some(thread) = &new.thread {
@@ -85,6 +103,8 @@ impl Tracks {
 
     fn resolve(&mut self, uuid: Option<u64>, depth: usize, import: &mut Import) -> TrackId {
         let Some(uuid) = uuid.filter(|&uuid| uuid != 0 && depth < Track::MAX_DEPTH) else { return import.host };
+        // The further lanes of one of our tracks differ from it in the high bits.
+        let uuid = if self.ours { uuid & ((1 << 34) - 1) } else { uuid };
         if let Some(&known) = self.resolved.get(&uuid) {
             return known;
         }
@@ -109,11 +129,7 @@ impl Tracks {
         if !self.ours {
             return None;
         }
-        if name == "overlapping" {
-            return Some(parent);
-        }
-        if let Some((_, index)) = device.filter(|it| it.0 == parent && !name.contains(':')) {
-            let (queue, stream) = (numbers_in(name).next()?, numbers_in(name).last()?);
+        if let Some(((_, index), &(queue, stream))) = device.zip(self.queues.get(&uuid)) {
             let track = import.queue(process?, index, queue, stream);
             import.rename(track, name);
             return Some(track);

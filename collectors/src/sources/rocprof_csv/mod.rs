@@ -107,6 +107,10 @@ impl Source for RocprofCsv {
             files.sort_by_key(|file| file.table);
             let has_samples = files.iter().any(|file| file.table == Table::PcSamples);
             let mut run = Run::new(scope as u64, prefix.parse().ok(), has_samples);
+            if files.iter().any(|file| file.table == Table::Kernels) {
+                let mut counters = files.iter().filter(|file| file.table == Table::Counters);
+                counters.try_for_each(|file| run.survey(&file.header, &*file.input))?;
+            }
             for File { input: file, header, table } in files {
                 let read = run.read(table, &header, &*file, &mut import);
                 if input.path().is_dir() { read.with_context(|| file.path().display().to_string())? } else { read? }

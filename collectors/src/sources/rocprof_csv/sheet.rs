@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::{BufRead, BufReader, Read};
+use std::str::FromStr;
 
 use csv::{ByteRecord, ReaderBuilder, Terminator};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -10,6 +11,8 @@ use tracebus_plugin_api::{Input, Result};
 
 /// Title rows, empty rows and Excel's `sep=` line may come before the header.
 const MAX_LINES_BEFORE_HEADER: usize = 20;
+/// What may stand between groups of three digits, besides a comma or a point.
+const SPACERS: [char; 5] = [' ', '\'', '\u{a0}', '\u{202f}', '’'];
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// Every table that we know has one of these.
 const KEY_COLUMNS: [&str; 8] = [
@@ -158,13 +161,14 @@ impl Row<'_> {
             .map_or_else(|_| self.formatted_integer(column), |number| Ok(Some(number)))
     }
 
-    fn formatted_integer(&self, column: Option<usize>) -> Result<Option<i64>> {
+    /// The same for any type, but slower.
+    pub fn formatted_integer<T: FromStr>(&self, column: Option<usize>) -> Result<Option<T>> {
         let text = self.text(column);
         let digits = text.trim_start_matches("Agent ").trim_matches(['\'', '"', '=']).trim();
         if digits.is_empty() || digits == "Host" {
             return Ok(None);
         }
-        let marks = [',', '.', ' ', '\'', '\u{a0}', '\u{202f}', '’'];
+        let marks = |c: char| c == ',' || c == '.' || SPACERS.contains(&c);
         // Zeros after the last mark are decimals, unless they are the three of a group.
         let whole = digits
             .rsplit_once([',', '.'])
@@ -192,15 +196,27 @@ impl Row<'_> {
         Ok(numbers)
     }
 
-    /// A number that may have a decimal comma.
+    /// A number that may have a decimal comma, and marks between its thousands.
     pub fn real(&self, column: Option<usize>) -> Result<f64> {
-        let text = self.text(column);
-        let plain = if text.contains('.') || self.header.separator == b',' {
-            text.replace(',', "")
-        } else {
-            text.replace(',', ".")
+        let text = self.text(column).replace(SPACERS, "");
+        let plain = match text.rfind([',', '.']).filter(|&at| self.is_decimal_mark(&text, at)) {
+            Some(at) => format!("{}.{}", text[..at].replace([',', '.'], ""), &text[at + 1..]),
+            None => text.replace([',', '.'], ""),
         };
         plain.parse().map_err(|_| anyhow!("{}, which is not a number", self.fault(column)))
+    }
+
+    /// For the last mark of a number. Only one like `16.384` leaves a doubt, which the row's other numbers settle.
+    fn is_decimal_mark(&self, text: &str, at: usize) -> bool {
+        let (whole, mark, rest) = (text[..at].trim_start_matches('-'), text.as_bytes()[at], &text[at + 1..]);
+        let is_group = rest.len() == 3 && rest.bytes().all(|byte| byte.is_ascii_digit());
+        if !is_group || whole.len() > 3 || matches!(whole, "" | "0") {
+            return !is_group || !whole.as_bytes().contains(&mark);
+        }
+        let has_groups = |cell: &[u8]| {
+            cell.iter().all(|&byte| byte == mark || byte.is_ascii_digit()) && cell.split(|&it| it == mark).count() > 2
+        };
+        mark != self.header.separator && !self.cells.iter().any(has_groups)
     }
 
     fn fault(&self, column: Option<usize>) -> String {

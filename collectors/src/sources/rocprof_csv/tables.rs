@@ -9,7 +9,7 @@ use super::sheet::{Header, Row};
 use crate::sources::amd::{self, Dispatches, GPU_ALLOCATION};
 use crate::sources::import::{Arg, Damage, Import, geometry};
 
-/// In the order of reading: only calls and counters say which process a thread is in.
+/// In the order of reading: kernels need the calls, and counters the kernels.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Table {
     Calls,
@@ -42,9 +42,26 @@ impl Table {
             ("Operation", Table::Allocations),
             ("Logical_Node_Id", Table::Agents),
             ("TotalDurationNs", Table::Statistics),
+            // Files that lack their usual mark, so that the error can name it.
+            ("Counter_Value", Table::Counters),
+            ("Kernel_Id Dispatch_Id", Table::Kernels),
+            ("Domain Correlation_Id", Table::Calls),
+            ("Source_Agent_Id", Table::Copies),
         ];
         let has_all = |columns: &str| columns.split(' ').all(|column| header.column(column).is_some());
         marks.into_iter().find(|(columns, _)| has_all(columns)).map(|(_, table)| table)
+    }
+
+    fn required_columns(self) -> &'static [&'static str] {
+        match self {
+            Table::Calls => &["Function", "Start_Timestamp", "End_Timestamp"],
+            Table::Kernels => &["Kernel_Name", "Start_Timestamp", "End_Timestamp"],
+            // Older ones have no times.
+            Table::Counters => &["Kernel_Name", "Counter_Name", "Counter_Value"],
+            Table::Copies => &["Direction", "Start_Timestamp", "End_Timestamp"],
+            Table::Allocations => &["Start_Timestamp", "End_Timestamp"],
+            _ => &[],
+        }
     }
 
     pub fn has_events(self) -> bool {
@@ -60,6 +77,8 @@ pub struct Run {
     pids_by_tid: HashMap<i64, i64>,
     /// Counter tables repeat their kernel on each row, and stand in for a kernel trace if there is none.
     has_kernel_trace: bool,
+    /// The track of each dispatch that has counters, by pid and id. A counter table does not give the stream.
+    counted: HashMap<(i64, i64), Option<TrackId>>,
     /// Kept only if the run has PC samples.
     dispatches: Option<Dispatches>,
 }
@@ -106,8 +125,22 @@ impl Run {
             pid,
             pids_by_tid: HashMap::default(),
             has_kernel_trace: false,
+            counted: HashMap::default(),
             dispatches: has_samples.then(Dispatches::default),
         }
+    }
+
+    /// Looks ahead at a counter table, which says what a kernel trace does not: the process of each thread.
+    pub fn survey(&mut self, header: &Header, file: &dyn Input) -> Result<()> {
+        let columns = header.columns("Process_Id Thread_Id Dispatch_Id");
+        header.rows(file, drop, |row| {
+            // A faulty row is reported when it is read.
+            if let Ok([Some(pid), Some(tid), dispatch]) = row.integers(columns) {
+                self.pids_by_tid.insert(tid, pid);
+                self.counted.extend(dispatch.map(|dispatch| ((pid, dispatch), None)));
+            }
+            Ok(())
+        })
     }
 
     fn place(&mut self, row: &Row, columns: [Option<usize>; 5], import: &mut Import) -> Result<Place> {
@@ -132,10 +165,7 @@ impl Run {
         if let (Table::PcSamples, Some(dispatches)) = (table, &self.dispatches) {
             return pc_samples::read(header, file, (self.pid.unwrap_or(0), dispatches), import);
         }
-        // Older counter tables have no times.
-        if !matches!(table, Table::Counters | Table::Agents) {
-            header.require(&["Start_Timestamp", "End_Timestamp"])?;
-        }
+        header.require(table.required_columns())?;
         let place_columns = header.columns(PLACE);
         let [name, domain, counter, value, address] = header
             .columns("Kernel_Name|Function|Direction|Operation|Product_Name Domain Counter_Name Counter_Value Address");
@@ -191,6 +221,12 @@ impl Run {
                     let track =
                         import.queue(place.process, agent.unwrap_or(0), queue.unwrap_or(0), stream.unwrap_or(0));
                     let (numbers, [x, y, z, wx, wy, wz]) = (row.integers(numbers)?, row.integers(sizes)?);
+                    let key = numbers[5].map(|id| (import.sink.catalog().pid_of(place.process), id));
+                    let track = match key.and_then(|key| self.counted.get_mut(&key)) {
+                        Some(known) if table == Table::Kernels => *known.insert(track),
+                        Some(&mut Some(known)) => known,
+                        _ => track,
+                    };
                     let is_new = table == Table::Kernels
                         || (!self.has_kernel_trace
                             && last_dispatch.replace((track, numbers)) != Some((track, numbers)));

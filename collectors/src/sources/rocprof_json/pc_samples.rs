@@ -1,4 +1,4 @@
-//! The PC samples in rocprofv3's JSON. They come after the dispatches and after the texts that they refer to.
+//! The PC samples in rocprofv3's JSON. They refer to dispatches and to texts.
 
 use std::io::Read;
 
@@ -11,8 +11,8 @@ use crate::sources::amd::Dispatches;
 use crate::sources::import::Import;
 use crate::sources::json::{End, JsonStream, with_serde};
 
-pub const KEYS: [&str; 4] =
-    ["pc_sample_instructions", "pc_sample_comments", "pc_sample_host_trap", "pc_sample_stochastic"];
+pub const TEXTS: [&str; 2] = ["pc_sample_instructions", "pc_sample_comments"];
+pub const SAMPLES: [&str; 2] = ["pc_sample_host_trap", "pc_sample_stochastic"];
 
 #[derive(Deserialize)]
 struct Entry {
@@ -58,18 +58,25 @@ impl Reader {
         !self.instructions.is_empty()
     }
 
-    /// Reads the array of one of the [`KEYS`].
-    pub fn read(
+    /// Reads the array of one of the [`TEXTS`].
+    pub fn read_texts(
         &mut self,
         key: &str,
+        stream: &mut JsonStream<impl Read>,
+        outer_keys: &[&'static str],
+    ) -> Option<End> {
+        let texts = if key == TEXTS[0] { &mut self.instructions } else { &mut self.sources };
+        stream.elements(outer_keys, with_serde(|text| texts.push(text)))
+    }
+
+    /// Reads an array of samples.
+    pub fn read(
+        &mut self,
         stream: &mut JsonStream<impl Read>,
         outer_keys: &[&'static str],
         pid: i64,
         import: &mut Import,
     ) -> Option<End> {
-        if let Some((_, texts)) = KEYS.iter().zip([&mut self.instructions, &mut self.sources]).find(|it| *it.0 == key) {
-            return stream.elements(outer_keys, with_serde(|text| texts.push(text)));
-        }
         let mut writer = None;
         let write = |Entry { record, inst_index }| {
             let mut text = |texts: &[String]| {
