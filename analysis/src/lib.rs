@@ -13,6 +13,7 @@ mod names;
 mod operators;
 mod reader;
 mod timeline;
+mod windows;
 
 pub use breakdown::{Breakdown, Lane};
 pub use collectives::{Collective, Identity, number_ranks};
@@ -22,3 +23,4 @@ pub use intervals::Interval;
 pub use names::{Markers, STEP_MARKER};
 pub use reader::{Detail, Reader, is_activity};
 pub use timeline::{Activity, HostSlice, Launch, Step, Timeline, Work};
+pub use windows::is_window;

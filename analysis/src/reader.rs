@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
-use tracebus_plugin_api::kinds::{GPU_API, GPU_COPY, GPU_KERNEL, GPU_MEMSET, LOCK_HELD, MARKER, THREAD, armnn};
+use tracebus_plugin_api::kinds::{GPU_API, GPU_COPY, GPU_KERNEL, GPU_MEMSET, LOCK_HELD, MARKER, THREAD, WINDOW, armnn};
 use tracebus_plugin_api::{Batch, Catalog, Event, FlowId, Kind, NameId, Row, Shape, TrackId, Value};
 
 use crate::intervals::keep_outermost;
 use crate::names::{self, Range};
+use crate::windows::Windows;
 use crate::{Activity, Collective, HostSlice, Identity, Interval, Launch, Markers, Step, Timeline, Work};
 
 /// Some versions of PyTorch give groups of different ranks one name.
@@ -17,7 +18,7 @@ const GROUP_FIELDS: [&str; 2] = ["Process Group Name", "Process Group Ranks"];
 /// Whether a kind's events are things that a thread or GPU does, and not lifetimes or copies of other slices.
 pub fn is_activity(kind: &Kind) -> bool {
     kind.shape == Shape::Slice
-        && ![THREAD, LOCK_HELD, armnn::NETWORK, "gpu_user_annotation"].contains(&kind.name.as_str())
+        && ![THREAD, WINDOW, LOCK_HELD, armnn::NETWORK, "gpu_user_annotation"].contains(&kind.name.as_str())
 }
 
 /// What to keep. Each includes those before it.
@@ -53,18 +54,19 @@ pub struct Reader {
     ranges: Vec<Option<Range>>,
     communicates: HashMap<NameId, bool>,
     texts: HashSet<Arc<str>>,
+    windows: Windows,
 }
 
 impl Reader {
     pub fn new(markers: Markers, detail: Detail) -> Self {
-        let (timelines, places, ranges, communicates, texts) = Default::default();
-        Reader { markers, detail, timelines, places, ranges, communicates, texts }
+        let (timelines, places, ranges, communicates, texts, windows) = Default::default();
+        Reader { markers, detail, timelines, places, ranges, communicates, texts, windows }
     }
 
     pub fn take(&mut self, catalog: &Catalog, batch: &Batch) {
         let kind = catalog.kind(batch.kind);
         if !is_activity(kind) {
-            return;
+            return self.windows.take(catalog, batch);
         }
         self.places.resize(catalog.tracks().len(), None);
         self.ranges.resize(catalog.name_count(), None);
@@ -112,7 +114,14 @@ impl Reader {
             }
             let timeline = &mut self.timelines[timeline];
             if let Range::Step(number) = range {
-                timeline.steps.push(Step { number: number.unwrap_or(u64::MAX), name, thread, interval, unfinished });
+                timeline.steps.push(Step {
+                    number: number.unwrap_or(u64::MAX),
+                    name,
+                    thread,
+                    interval,
+                    unfinished,
+                    cut: false,
+                });
                 continue;
             }
             if range != Range::Other && self.detail >= Detail::Work {
@@ -196,6 +205,7 @@ impl Reader {
         }
         timelines.chunk_by_mut(|a, b| a.host == b.host).for_each(lend_steps);
         timelines.iter_mut().for_each(Timeline::number_collectives);
+        done.windows.trim(&mut timelines);
         timelines
     }
 }

@@ -12,6 +12,8 @@ pub struct Step {
     pub thread: TrackId,
     pub interval: Interval,
     pub unfinished: bool,
+    /// Its interval is only the part that a cut or a window of the recording left.
+    pub cut: bool,
 }
 
 /// Where several run at once, the time counts for the first of these.

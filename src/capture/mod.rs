@@ -14,6 +14,7 @@ mod reader;
 mod ring;
 mod writer;
 
+pub use columns::Codec;
 pub use reader::{Filter, read, read_filtered};
 pub use ring::Limits;
 pub use writer::{Remote, Writer};

@@ -34,11 +34,6 @@ pub fn read(file: impl Read, path: &Path, sink: &mut Sink) -> Result<()> {
 
 /// Chooses among the events of a capture that this process wrote. It sees the capture's own ids.
 pub trait Filter {
-    /// Whether any event of a frame with this first and last time may be kept.
-    fn wants(&self, _range_ns: [i64; 2]) -> bool {
-        true
-    }
-
     fn edit(&mut self, catalog: &Catalog, kind: &Kind, batch: &mut Batch);
 }
 
@@ -104,11 +99,6 @@ impl<R: Read> Reader<'_, R> {
         ensure!(stored_bytes.max(raw_bytes) as usize <= MAX_PAYLOAD_BYTES + (1 << 20), "a frame is too large");
         self.read_stored(HEAD_BYTES, stored_bytes as usize)?;
         ensure!(crc32fast::hash(&self.stored[4..]) == checksum, "a frame's checksum is wrong");
-        let range_ns = [2, 3].map(|index| i64::from_le_bytes(self.stored.as_chunks().0[index]));
-        if frame_type == EVENTS && self.filter.as_ref().is_some_and(|(filter, _)| !filter.wants(range_ns)) {
-            self.offset += self.stored.len() as u64;
-            return Ok(frame_type);
-        }
         self.payload.clear();
         self.payload.reserve(raw_bytes as usize);
         self.decompressor.decompress_to_buffer(&self.stored[HEAD_BYTES..], &mut self.payload)?;

@@ -1,7 +1,8 @@
 //! Runs the exporters of a profile.
 
 use anyhow::{Context, Result};
-use tracebus_plugin_api::{Gap, Sink, Summary, contain};
+use tracebus_plugin_api::kinds::CPU_SAMPLE;
+use tracebus_plugin_api::{Catalog, Gap, Sink, Summary, contain};
 
 use super::{Folder, failure};
 use crate::bus::Bus;
@@ -14,6 +15,16 @@ pub struct Exports {
 }
 
 impl Exports {
+    pub fn of(catalog: &Catalog, profile: &Profile) -> Self {
+        let mut summary = Summary::of(catalog);
+        if profile.exporters.iter().any(|(name, _)| name == "folded") && !summary.kinds.contains_key(CPU_SAMPLE) {
+            summary
+                .notes
+                .push("stacks.folded is empty, since there are no CPU samples; `--profile cpu` records them".into());
+        }
+        Exports { summary, failures: Vec::new() }
+    }
+
     pub fn into_summary(mut self) -> Summary {
         self.failures.into_iter().for_each(|failure| self.summary.add_gap(failure));
         self.summary
@@ -38,7 +49,7 @@ pub fn export(
     let produced = bus.run(produce);
     let results: Vec<_> =
         running.into_iter().map(|(name, stage, consumer)| (name, stage, consumer.and_then(|it| it.join()))).collect();
-    let mut exports = Exports { summary: Summary::of(&produced?.1), failures: Vec::new() };
+    let mut exports = Exports::of(&produced?.1, profile);
     for (name, stage, result) in results {
         if let Err(error) = result.context("this export failed and was not written") {
             std::fs::remove_dir_all(stage)?;

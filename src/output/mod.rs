@@ -10,6 +10,7 @@ use std::fmt::Write;
 use std::path::Path;
 
 use anyhow::Result;
+use indexmap::IndexSet;
 use tracebus_plugin_api::{Gap, Summary};
 
 pub use export::{Exports, export};
@@ -60,12 +61,11 @@ pub fn conclude(folder: Folder, summary: &Summary, exit_status: Option<u8>, high
     let published = folder.publish(summary, exit_status);
     let mut report = format!("{}{highlights}", completeness(summary));
     if let Ok(files) = &published {
-        let mut names: Vec<_> =
+        let names: IndexSet<_> =
             files.iter().filter_map(|file| file.iter().next()).map(|name| name.to_string_lossy()).collect();
-        names.dedup();
         let listed = text::some_of(&names.iter().map(|name| name.to_string()).collect::<Vec<_>>());
         write!(report, "\n  files in {}: {}", path.display(), listed)?;
-        if names.contains(&"trace.pftrace".into()) {
+        if names.contains("trace.pftrace") {
             write!(
                 report,
                 "\n  run `tracebus report {0}` or `tracebus view {0}`, or open {1} at https://ui.perfetto.dev",

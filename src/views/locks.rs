@@ -7,8 +7,9 @@ use std::fmt;
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use serde::Serialize;
+use tracebus_analysis::{Interval, is_window};
 use tracebus_plugin_api::kinds::{LOCK_CALL, LOCK_DEADLOCK, LOCK_HELD, LOCK_RELEASE, WINDOW};
-use tracebus_plugin_api::{Batch, Catalog, Frame, NameId, Row, StackId, TrackId, Value};
+use tracebus_plugin_api::{Batch, Catalog, Event, Frame, NameId, Row, StackId, TrackId, Value};
 
 use super::{Answer, Table, View, ViewOptions};
 use crate::text::{duration, or_dash, percent, printable, share, shortened};
@@ -36,14 +37,36 @@ struct Tally {
     waiters: HashMap<StackId, u64>,
 }
 
+/// Slices that do not overlap.
+#[derive(Default)]
+struct Stretches {
+    total_ns: u64,
+    hull: Option<Interval>,
+}
+
+impl Stretches {
+    fn add(&mut self, event: Event) {
+        let interval = Interval::new(event.start_ns, event.end_ns());
+        add(&mut self.total_ns, event.duration_ns);
+        self.hull = Some(self.hull.map_or(interval, |hull| hull.hull(interval)));
+    }
+
+    /// Without what the first has before the windows, and the last after them.
+    fn within_ns(&self, windows: Option<&Stretches>) -> u64 {
+        let hulls = self.hull.zip(windows.and_then(|windows| windows.hull));
+        self.total_ns.saturating_sub(hulls.map_or(0, |(own, all)| own.duration_ns() - own.within(all).duration_ns()))
+    }
+}
+
 #[derive(Default)]
 pub struct Locks {
     locks: HashMap<Key, Tally>,
     /// Without holds for reading, which overlap.
-    held_ns: HashMap<Key, u64>,
+    holds: HashMap<Key, Stretches>,
     /// Only mode `all` records an unlock.
     has_all_holds: bool,
-    window_ns: u64,
+    /// By host.
+    windows: HashMap<TrackId, Stretches>,
     /// By cycle and position.
     stuck: BTreeMap<(Process, i64, i64), Step>,
 }
@@ -71,7 +94,7 @@ impl View for Locks {
                 }
                 LOCK_CALL => self.has_all_holds = self.has_all_holds || catalog.name(event.name).ends_with("unlock"),
                 LOCK_HELD if catalog.name(event.name).starts_with("read") => {}
-                LOCK_HELD => add(self.held_ns.entry(key(row)).or_default(), event.duration_ns),
+                LOCK_HELD => self.holds.entry(key(row)).or_default().add(event),
                 LOCK_RELEASE => {
                     if let Value::Uint(caused_ns) = row.get(caused) {
                         blame(&mut self.locks.entry(key(row)).or_default().holders, row, caused_ns);
@@ -83,7 +106,8 @@ impl View for Locks {
                     let lock = row.get(name).text(catalog).unwrap_or_default().to_owned();
                     self.stuck.insert((key(row).0, cycle, position), (event.track, lock, stack(row), holder));
                 }
-                WINDOW => add(&mut self.window_ns, event.duration_ns),
+                WINDOW if !is_window(catalog, event.track) => {}
+                WINDOW => self.windows.entry(catalog.root_of(event.track)).or_default().add(event),
                 _ => return,
             }
         }
@@ -99,8 +123,9 @@ impl View for Locks {
         let locks = ranked.into_iter().take(options.top).map(|(key, mut tally)| {
             let process = key.0.map(|(process, _)| catalog.track(process));
             let life_ns = process.and_then(|it| Some(it.end_ns?.abs_diff(it.start_ns?)));
-            let span_ns = life_ns.map(|ns| if self.window_ns > 0 { ns.min(self.window_ns) } else { ns });
-            let held_ns = self.held_ns.get(&key).copied().filter(|_| self.has_all_holds);
+            let windows = key.0.and_then(|(process, _)| self.windows.get(&catalog.root_of(process)));
+            let span_ns = life_ns.map(|ns| windows.map_or(ns, |windows| ns.min(windows.total_ns)));
+            let held_ns = self.holds.get(&key).filter(|_| self.has_all_holds).map(|holds| holds.within_ns(windows));
             let waits = tally.waits_ns.len();
             Lock {
                 name: tally.name.map_or_else(|| format!("{:#x}", tally.address), |name| catalog.name(name).to_owned()),

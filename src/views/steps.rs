@@ -36,6 +36,8 @@ struct Step {
     #[serde(flatten)]
     parts: Breakdown,
     unfinished: bool,
+    /// Only a part of it is in the trace, and counts.
+    cut: bool,
 }
 
 #[derive(Serialize)]
@@ -83,17 +85,18 @@ impl Steps {
 
     fn add(&mut self, catalog: &Catalog, lane: &Lane) {
         let (place, steps) = (Place::of(catalog, lane), &lane.timeline.steps);
-        let row = |step, name: &str, interval: Interval, unfinished| {
+        let row = |step, name: &str, interval: Interval, [unfinished, cut]: [bool; 2]| {
             let (name, parts) = (name.to_owned(), lane.split(interval));
-            Step { step, name, place: place.clone(), start_ns: interval.start_ns, parts, unfinished }
+            Step { step, name, place: place.clone(), start_ns: interval.start_ns, parts, unfinished, cut }
         };
         let Some(window) = steps.iter().map(|step| step.interval).reduce(Interval::hull).or(lane.span()) else {
             return;
         };
-        self.steps
-            .extend(steps.iter().map(|it| row(Some(it.number), catalog.name(it.name), it.interval, it.unfinished)));
+        self.steps.extend(
+            steps.iter().map(|it| row(Some(it.number), catalog.name(it.name), it.interval, [it.unfinished, it.cut])),
+        );
         if steps.is_empty() {
-            self.wholes.push(row(None, "all GPU work", window, false));
+            self.wholes.push(row(None, "all GPU work", window, [false; 2]));
         }
         let name = |slice: Option<HostSlice>| slice.map(|slice| catalog.name(slice.name).to_owned());
         for gap in lane.longest_gaps(window, self.gaps_wanted) {
@@ -177,11 +180,20 @@ impl fmt::Display for Findings {
             let [compute, communication, copies, idle] = parts(it.parts).map(duration);
             let number =
                 it.step.filter(|_| !it.name.ends_with(|c: char| c.is_ascii_digit())).map(|it| format!(" {it}"));
-            let end = if it.unfinished { " (unfinished)" } else { "" };
+            let end = if it.cut {
+                " (cut)"
+            } else if it.unfinished {
+                " (unfinished)"
+            } else {
+                ""
+            };
             let name = format!("{}{}{}{end}", it.name, number.unwrap_or_default(), self.place(&it.place));
             table.row([duration(it.parts.duration_ns), compute, communication, copies, idle, name]);
         }
         write!(f, "{table}")?;
+        if self.steps.iter().any(|step| step.cut) {
+            writeln!(f, "Of a step that is cut, only the time that the trace covers counts.")?;
+        }
         if self.all_steps > self.steps.len() {
             writeln!(f, "These are the longest; --json has all.")?;
         }

@@ -24,7 +24,7 @@ pub fn write_steps(path: &Path, catalog: &Catalog, timelines: &[Timeline]) -> Re
             table.text(catalog.name(step.name)).count(step.number);
             table.integer(step.interval.start_ns).integer(step.interval.end_ns).count(parts.duration_ns);
             table.count(parts.compute_ns).count(parts.communication_ns).count(parts.copy_ns).count(parts.idle_ns);
-            write_place(table.flag(step.unfinished), catalog, lane.device.unwrap_or(step.thread));
+            write_place(table.flag(step.unfinished || step.cut), catalog, lane.device.unwrap_or(step.thread));
             table.end_row()?;
         }
     }

@@ -197,3 +197,10 @@ fn the_sqlite3_shell_reads_every_view() {
     let every_view = shell("SELECT 'SELECT count(*) FROM ' || name || ';' FROM sqlite_master WHERE type = 'view'");
     assert_eq!(shell(&every_view).lines().count(), every_view.lines().count());
 }
+
+#[test]
+fn folded_stacks_say_when_there_are_no_samples() {
+    let scratch = Scratch::new();
+    let run = scratch.export("--format folded", |_, _| {}).says(&["stacks.folded is empty"]);
+    assert_eq!(std::fs::read(run.folder.join("stacks.folded")).unwrap(), b"");
+}

@@ -1,9 +1,11 @@
 //! Merging, cutting, filtering and splitting.
 
 use serde_json::json;
+use tracebus_plugin_api::kinds::{LOCK_CALL, LOCK_HELD, WINDOW};
+use tracebus_plugin_api::{Event, Kind, Role, Shape, Track, Type, Value};
 
 use super::chrome_json::kineto;
-use crate::harness::{Run, Scratch, query_perfetto};
+use crate::harness::{Run, Scratch, columns, query_perfetto};
 
 /// Ranks 0 to 2 in a folder, each a millisecond later on the wall clock, with three steps of ten kernels.
 fn job() -> Scratch {
@@ -83,6 +85,40 @@ fn a_time_window_keeps_the_slices_that_reach_into_it_whole() {
 }
 
 #[test]
+fn a_step_counts_only_for_the_time_that_a_cut_leaves_of_it() {
+    let scratch = job();
+    let steps = |input: &str| {
+        columns(&scratch.json("report --view steps", &[input])["steps"], "step duration_ns compute_ns cut")
+    };
+    scratch.convert("out", "--from 60us --to 250us", &[&"job/0"]).complete();
+    assert_eq!(steps("out"), json!([[0, 40_000, 6000, true], [1, 100_000, 15_000, false], [2, 50_000, 7000, true]]));
+    scratch.run("report out --view steps", &[]).prints(&["ProfilerStep#0 (cut)"]);
+    scratch.convert("again", "--to 150us --kind gpu,marker", &[&"out"]).complete();
+    assert_eq!(steps("again"), json!([[0, 40_000, 6000, true], [1, 50_000, 7000, true]]));
+    scratch.convert("out", "--steps 1..1", &[&"job/0"]).complete();
+    assert_eq!(steps("out"), json!([[1, 100_000, 15_000, false]]));
+}
+
+#[test]
+fn a_lock_is_held_for_a_share_of_what_a_cut_leaves_of_the_windows() {
+    let scratch = Scratch::new();
+    scratch.export("", |sink, thread| {
+        let [process, host] = [1, 2].map(|up| sink.catalog().ancestry(thread).nth(up).unwrap().0);
+        sink.update_track(process, |track| (track.start_ns, track.end_ns) = (Some(0), Some(9000)));
+        let (windows, unlock) = (sink.track(Track::new(host, "windows", Role::Group)), sink.name("unlock"));
+        let [window, held] = [WINDOW, LOCK_HELD].map(|kind| sink.kind(Kind::new(kind, Shape::Slice)));
+        let call = sink.kind(Kind::new(LOCK_CALL, Shape::Slice).field("contended", Type::Bool));
+        sink.emit(window, Event::span(windows, unlock, 0, 1000), &[]);
+        sink.emit(held, Event::span(thread, unlock, 100, 700), &[]);
+        for contended in [true, false] {
+            sink.emit(call, Event::span(thread, unlock, 690, 700), &[Value::Bool(contended)]);
+        }
+    });
+    scratch.convert("cut", "--from 600ns --to 5us", &[&"made.tbus", &"made.tbus"]).complete();
+    assert_eq!(columns(&scratch.json("report cut --view locks", &[])["locks"], "held_share"), json!([[0.25], [0.25]]));
+}
+
+#[test]
 fn steps_keep_the_kernels_that_they_launch_or_overlap() {
     let scratch = job();
     let run = scratch.convert("out", "--steps 1..1 --ranks 2", &[&"job"]);
@@ -107,13 +143,20 @@ fn parts_open_alone_and_hold_each_event_once() {
             query_perfetto(
                 &run.folder.join(format!("part-{part}/trace.pftrace")),
                 "count(*)",
-                "slice WHERE name IS NOT NULL",
+                "slice WHERE category != 'tracebus.window'",
             )[0][0]
                 .clone()
         })
         .collect();
     assert_eq!(counts, [50, 50, 50, 39]);
     assert!(run.folder.join("part-4/csv/kernel_trace.csv").exists() && !run.folder.join("part-5").exists());
+    let names = crate::harness::read_csv(&run.folder.join("part-4/csv/tracks.csv"));
+    assert_eq!(names.iter().filter(|track| track["Role"] == "process").count(), 1, "a part has only its own tracks");
+    let steps = scratch.json("report out/part-1 --view steps", &[]);
+    assert_eq!(
+        columns(&steps["steps"], "step duration_ns cut"),
+        json!([[0, 100_000, false], [1, 100_000, false], [2, 45_000, true]])
+    );
     scratch.convert("out", "", &[&"job"]).complete();
     assert!(!scratch.path("out/part-1").exists());
 }
@@ -128,6 +171,7 @@ fn a_selection_that_can_match_nothing_is_refused_and_leaves_no_output() {
         ("--kind gpu.kernal", 1, "did you mean `gpu.kernel`?"),
         ("--name zzzz", 1, "no event of job passes the selection"),
         ("--kind marker --name ^k", 1, "loosen or drop one"),
+        ("--from 400us --to 300us", 1, "--from 400.0 us is later than --to 300.0 us"),
         ("--from 5", 2, "unit"),
         ("--steps 3..1", 2, "backwards"),
     ] {

@@ -1,10 +1,15 @@
 //! Applies a selection to the events of one input.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashMap;
-use tracebus_plugin_api::{Batch, Catalog, FlowScope, Kind, Shape, TrackId, Value};
+use tracebus_analysis::Interval;
+use tracebus_plugin_api::kinds::WINDOW;
+use tracebus_plugin_api::{Batch, Catalog, FlowScope, Kind, Shape, Sink, TrackId, Value};
 
 use super::selection::Selection;
 use super::survey::{Span, Survey};
+use super::windows::Windows;
 use crate::capture::Filter;
 
 /// The selection, in one input's own ids and times.
@@ -13,11 +18,12 @@ pub struct Cut<'a> {
     shift_ns: i64,
     window: Span,
     /// The hosts that are kept, with the span of their chosen steps.
-    hosts: HashMap<TrackId, Span>,
+    hosts: BTreeMap<TrackId, Span>,
     /// The first and last flow that starts within those steps. Calls are numbered in order.
     launched: HashMap<FlowScope, (u64, u64)>,
     /// Whether each name matches.
     names: Vec<Option<bool>>,
+    recorded: Windows,
 }
 
 impl<'a> Cut<'a> {
@@ -37,12 +43,37 @@ impl<'a> Cut<'a> {
             }
         };
         let hosts = hosts.filter_map(|host| Some((host, steps(host)?))).collect();
-        Cut { selection, shift_ns, window, hosts, launched: HashMap::default(), names: Vec::new() }
+        Cut {
+            selection,
+            shift_ns,
+            window,
+            hosts,
+            launched: HashMap::default(),
+            names: Vec::new(),
+            recorded: Windows::default(),
+        }
+    }
+
+    /// Says which times are left of an input that lasts `whole`, and whose tracks start at `first_track` in the sink.
+    pub fn mark(&self, whole: Span, first_track: usize, sink: &mut Sink) {
+        let window = Interval::new(self.window.0, self.window.1.saturating_add(1));
+        for (&host, steps) in self.hosts.iter().filter(|_| self.selection.cuts_time()) {
+            let steps = Interval::new(steps.0.saturating_sub(1), steps.1.saturating_add(1));
+            let kept = Interval::new(whole.0, whole.1).within(window).within(steps);
+            self.recorded.write(host, kept, (TrackId(first_track as u32 + host.0), self.shift_ns), sink);
+        }
     }
 }
 
 impl Filter for Cut<'_> {
     fn edit(&mut self, catalog: &Catalog, kind: &Kind, batch: &mut Batch) {
+        if self.selection.cuts_time() {
+            self.recorded.take(catalog, kind, batch);
+        }
+        if kind.name == WINDOW && !self.selection.cuts_time() {
+            batch.retain(kind, |row| self.hosts.contains_key(&catalog.root_of(row.event().track)));
+            return batch.shift(self.shift_ns);
+        }
         if !self.selection.keeps_kind(&kind.name) {
             return batch.clear();
         }

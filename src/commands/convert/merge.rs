@@ -77,6 +77,7 @@ pub fn merge(
                 }
             });
         }
+        input.survey.span.inspect(|&whole| cut.mark(whole, first_track, sink));
         std::fs::remove_file(&input.capture)?;
     }
     Ok(())

@@ -11,9 +11,11 @@ pub(super) mod inputs;
 mod merge;
 mod parts;
 mod selection;
+mod spool;
 mod stage;
 mod survey;
 mod verdict;
+mod windows;
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -56,6 +58,7 @@ pub fn convert(
     split: Option<u64>,
     paths: &[PathBuf],
 ) -> Result<Converted> {
+    selection.check()?;
     let label = paths[0].file_stem().unwrap_or_default().to_string_lossy();
     let folder = Folder::claim(profile.output_dir.as_deref(), &label, force)?;
     let (progress, scratch) = (Progress::start(0), folder.scratch()?);
@@ -97,7 +100,7 @@ pub fn convert(
     };
     let mut exports = match starts {
         None => output::export(bus, profile, &folder, "", produce)?,
-        Some(_) => Exports { summary: Summary::of(&bus.run(produce)?.1), failures: Vec::new() },
+        Some(_) => Exports::of(&bus.run(produce)?.1, profile),
     };
     writer.map(|writer| writer.into_inner().finish()).transpose().context("cannot write the capture")?;
     if let Some((starts, events)) = starts.zip(split) {

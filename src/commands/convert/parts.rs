@@ -3,12 +3,12 @@
 use std::fs::File;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
-use tracebus_plugin_api::{Batch, Catalog, Gap, Kind, Message};
+use anyhow::{Context, Result, ensure};
+use tracebus_plugin_api::{Catalog, Gap, Message};
 
-use super::survey::Span;
+use super::spool::Spool;
 use crate::bus::{Bus, Tap};
-use crate::capture::{self, Filter};
+use crate::capture;
 use crate::output::{self, Folder};
 use crate::profile::Profile;
 
@@ -38,22 +38,6 @@ impl Tap for StartTimes {
     }
 }
 
-struct Part(Span);
-
-impl Filter for Part {
-    fn wants(&self, [first_ns, last_ns]: [i64; 2]) -> bool {
-        // Rows with no time go into the first part.
-        self.0.meets(Span(first_ns, last_ns)) || self.0.0 == i64::MIN
-    }
-
-    fn edit(&mut self, _: &Catalog, kind: &Kind, batch: &mut Batch) {
-        batch.retain(kind, |row| {
-            let start_ns = if row.event().timed { row.event().start_ns } else { i64::MIN };
-            self.0.meets(Span(start_ns, start_ns))
-        });
-    }
-}
-
 /// Returns the failures of exporters.
 pub fn export(
     mut starts: StartTimes,
@@ -72,10 +56,13 @@ pub fn export(
         starts.events
     );
     let firsts: Vec<i64> = [i64::MIN].into_iter().chain(bounds.into_iter().skip(1)).collect();
-    let (digits, mut failures) = (firsts.len().to_string().len(), Vec::new());
-    for (index, &first_ns) in firsts.iter().enumerate() {
-        let mut part = Part(Span(first_ns, firsts.get(index + 1).map_or(i64::MAX, |next_ns| next_ns - 1)));
-        let read = |sink: &mut _| capture::read_filtered(File::open(capture)?, capture, sink, &mut part);
+    let (parts, mut bus) = (firsts.len(), Bus::default());
+    let spool = bus.tap(Spool::new(firsts, tempfile::tempfile_in(folder.scratch()?)?));
+    let ((), catalog) = bus.run(|sink| capture::read(File::open(capture)?, capture, sink))?;
+    let mut spool = spool.into_inner().checked().context("cannot write the events of the parts")?;
+    let (digits, mut failures) = (parts.to_string().len(), Vec::new());
+    for index in 0..parts {
+        let read = |sink: &mut _| spool.replay(index, &catalog, sink);
         failures.extend(
             output::export(Bus::default(), profile, folder, &format!("part-{:0digits$}", index + 1), read)?.failures,
         );

@@ -7,6 +7,8 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use regex_lite::Regex;
 
+use crate::text;
+
 /// Far above the largest jobs.
 const MAX_RANKS: u32 = 1 << 20;
 
@@ -19,7 +21,7 @@ pub struct Selection {
     /// Keep what starts before this time
     #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
     pub to: Option<i64>,
-    /// Keep the steps A to B, both included, with the GPU work that they launch
+    /// Keep the steps A to B, both included, with the GPU work that they launch or that runs during them
     #[arg(long, value_name = "A..B", value_parser = steps)]
     pub steps: Option<RangeInclusive<u64>>,
     /// Keep these ranks, such as 3,37 or 0-7
@@ -40,8 +42,20 @@ pub struct Selection {
 }
 
 impl Selection {
+    pub fn cuts_time(&self) -> bool {
+        self.from.is_some() || self.to.is_some() || self.steps.is_some()
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let Some((from, to)) = self.from.zip(self.to) else { return Ok(()) };
+        let [first, second] = [from, to].map(|ns| text::duration(ns as u64));
+        ensure!(from <= to, "--from {first} is later than --to {second}; swap them");
+        ensure!(from < to, "--from and --to are both {first}; --to is the end, and not a length");
+        Ok(())
+    }
+
     pub fn keeps_everything(&self) -> bool {
-        let by_place = self.from.is_some() || self.to.is_some() || self.steps.is_some() || self.ranks.is_some();
+        let by_place = self.cuts_time() || self.ranks.is_some();
         !by_place && self.kinds.is_empty() && self.name.is_none() && self.min_duration.is_none()
     }
 

@@ -1,6 +1,7 @@
 //! What can be said of a conversion only once all its events are through.
 
 use anyhow::{Result, bail};
+use tracebus_plugin_api::kinds::WINDOW;
 use tracebus_plugin_api::{Catalog, Message, Sink, Summary};
 
 use super::selection::Selection;
@@ -21,7 +22,7 @@ pub fn require_events(sink: &mut Sink, selection: &Selection, inputs: &str) -> R
     sink.flush();
     let summary = Summary::of(sink.catalog());
     match summary.gaps.first() {
-        _ if summary.events() > 0 => Ok(()),
+        _ if summary.kinds.keys().any(|kind| kind != WINDOW) => Ok(()),
         _ if !selection.keeps_everything() => {
             bail!("no event of {inputs} passes the selection; an event must pass every option, so loosen or drop one")
         }
