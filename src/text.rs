@@ -54,14 +54,27 @@ pub fn readable(name: &str) -> String {
     });
     let casts = ["<(int)", " (int)", "<(bool)", " (bool)"];
     let name = casts.iter().fold(unqualified.collect(), |name: String, cast| name.replace(cast, &cast[..1]));
-    let mut depth = 0;
-    let parameters = name.find(|character| {
-        depth += i32::from(character == '<') - i32::from(character == '>');
-        character == '(' && depth == 0
+    // In a template's arguments, a `<` or `>` within parentheses is an operator.
+    let (mut angles, mut parentheses, mut last_space) = (0, 0, None);
+    let parameters = name.char_indices().find_map(|(at, character)| {
+        match character {
+            '(' if angles == 0 => return Some(at),
+            '(' => parentheses += 1,
+            ')' => parentheses -= 1,
+            '<' if parentheses == 0 => angles += 1,
+            '>' if parentheses == 0 => angles -= 1,
+            ' ' if angles == 0 => last_space = Some(at),
+            _ => {}
+        }
+        None
     });
     // A name such as `Memcpy HtoD (Pageable -> Device)` has no parameters.
-    let end = parameters.filter(|&at| at > 0 && !name[..at].ends_with(' ')).unwrap_or(name.len());
-    shortened(&name[..end], MAX_NAME_WIDTH)
+    let Some(end) = parameters.filter(|&at| at > 0 && !name[..at].ends_with(' ')) else {
+        return shortened(&name, MAX_NAME_WIDTH);
+    };
+    // Only a template's name starts with its return type.
+    let start = last_space.filter(|_| name[..end].ends_with('>')).map_or(0, |space| space + 1);
+    shortened(&name[start..end], MAX_NAME_WIDTH)
 }
 
 /// Writes a message to standard error. If that is closed, there is no one to tell.
@@ -112,5 +125,22 @@ pub fn some_of(items: &[String]) -> String {
     match items.split_at_checked(SHOWN) {
         Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
         _ => items.join(", "),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_readable_name_is_the_function_and_not_its_return_type() {
+        for (name, expected) in [
+            ("std::enable_if<(((8)>(0)))&&a::b<c>::d, void>::type vllm::norm<c10::Half, 8>(int)", "norm<Half, 8>"),
+            ("void a::fill<4, f(int)::{lambda()#1}>(int)", "fill<4, f(int)::{lambda()#1}>"),
+            ("my kernel(float*)", "my kernel"),
+            ("Memcpy HtoD (Pageable -> Device)", "Memcpy HtoD (Pageable -> Device)"),
+        ] {
+            assert_eq!(readable(name), expected);
+        }
     }
 }

@@ -56,7 +56,7 @@ impl ExporterConfig for Settings {
         let collective = self.collective_marker.clone().map(|pattern| pattern.0);
         Ok(Box::new(Parquet {
             folder: folder.join("parquet"),
-            run: UniqueNames::default().claim(self.run.as_deref().unwrap_or("0"), "._-"),
+            run: partition_value(self.run.as_deref().unwrap_or("0")),
             spool: Spool::new(folder)?,
             reader: Reader::new(Markers::new(Some(&self.step_marker), collective), Detail::Work),
         }))
@@ -104,6 +104,12 @@ impl Exporter for Parquet {
         }
         Ok(())
     }
+}
+
+/// With Hive's escapes, which the engines undo.
+fn partition_value(text: &str) -> String {
+    let is_plain = |c: char| !c.is_ascii() || c.is_ascii_alphanumeric() || "._-".contains(c);
+    text.chars().map(|c| if is_plain(c) { c.to_string() } else { format!("%{:02X}", c as u8) }).collect()
 }
 
 fn ranks(catalog: &Catalog) -> impl Iterator<Item = (TrackId, u32)> {

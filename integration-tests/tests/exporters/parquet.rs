@@ -103,7 +103,7 @@ fn the_query_and_the_report_blame_no_rank_of_512_when_none_is_late() {
 fn every_type_and_shape_keeps_its_values_as_a_kind_grows() {
     const TEXT: &str = "=a,\"b\"\n'; é";
     let scratch = Scratch::new();
-    let run = scratch.export("--format parquet --set exporters.parquet.run=a/b", |sink, thread| {
+    let run = scratch.export("--format parquet --set exporters.parquet.run=ä/b", |sink, thread| {
         let first = Kind::new("steps", Shape::Slice).field("Mixed Up", Type::Int).field("rank", Type::Uint);
         let mut second = first.clone().field("text", Type::Text).field("on", Type::Bool).field("share", Type::Float);
         second.fields[0].ty = Type::Name;
@@ -115,7 +115,7 @@ fn every_type_and_shape_keeps_its_values_as_a_kind_grows() {
         (0..200_000).for_each(|number| sink.emit(row, Event::untimed(thread, name), &[Value::Int(number)]));
         sink.gap("lost", 3, None);
     });
-    assert!(run.folder.join("parquet/steps_2/run=a_b/rank=0/part-0.parquet").exists());
+    assert!(run.folder.join("parquet/steps_2/run=ä%2Fb/rank=0/part-0.parquet").exists());
     let [slices, rows, summary, empty] = duckdb(
         &run.folder,
         [
