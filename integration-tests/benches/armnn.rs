@@ -1,16 +1,23 @@
 //! Arm NN's streams: how fast they are decoded, and whether a live one loses events.
 
+use std::path::Path;
 use std::process::Command;
 
 use crate::measure::{Bench, Target, medians, seconds};
 use crate::support::{TRACEBUS, armnn_workload, output_of};
 
-pub fn run(bench: &mut Bench) {
-    let (program, stream) = (armnn_workload(), bench.path("armnn.bin"));
+/// Has Arm NN write the stream of so many inferences to a file.
+pub fn stream(bench: &Bench, inferences: u64, path: &Path) {
     // Without tracebus, Arm NN would run out of buffers and throw.
     let mut make = Command::new(TRACEBUS);
     make.args(["record", "--profile", "armnn", "--format", "none", "-o"]).arg(bench.fresh("out"));
-    output_of(make.args(["--", &program, "count=200000", "pause_us=0", &format!("profiling={}", stream.display())]));
+    make.args(["--", &armnn_workload(), &format!("count={inferences}"), "pause_us=0"]);
+    output_of(make.arg(format!("profiling={}", path.display())));
+}
+
+pub fn run(bench: &mut Bench) {
+    let (program, stream) = (armnn_workload(), bench.path("armnn.bin"));
+    self::stream(bench, 200_000, &stream);
     let [time] = medians([&|| {
         let mut convert = bench.tracebus("convert", "--format none");
         seconds(|| output_of(convert.arg(&stream)))

@@ -82,27 +82,25 @@ pub fn json(bench: &mut Bench) {
     );
 }
 
-/// An Nsight export with each table of events doubled `doublings` times.
-fn repeat_nsys(bench: &Bench, doublings: u32) -> PathBuf {
+/// An Nsight export with its kernels, calls and copies `times` over.
+pub fn repeat_nsys(bench: &Bench, times: i64) -> PathBuf {
     let path = bench.fresh("repeated.sqlite");
     std::fs::write(&path, std::fs::read(samples().join("nsys/nsys2025_power_iteration.sqlite")).unwrap()).unwrap();
     let database = rusqlite::Connection::open(&path).unwrap();
-    for round in 0..doublings {
-        for table in ["KERNEL", "RUNTIME", "MEMCPY"].map(|name| format!("CUPTI_ACTIVITY_KIND_{name}")) {
-            let (later, ids) = (2_000_000_000i64 << round, 100_000 << round);
-            let double = format!(
-                "CREATE TEMP TABLE copy AS SELECT * FROM {table};
-                UPDATE copy SET start = start + {later}, end = end + {later}, correlationId = correlationId + {ids};
-                INSERT INTO {table} SELECT * FROM copy; DROP TABLE copy"
-            );
-            database.execute_batch(&double).unwrap();
-        }
+    for table in ["KERNEL", "RUNTIME", "MEMCPY"].map(|name| format!("CUPTI_ACTIVITY_KIND_{name}")) {
+        let again = format!(
+            "UPDATE copy SET start = start + 2000000000, end = end + 2000000000, correlationId = correlationId + 100000;
+            INSERT INTO {table} SELECT * FROM copy;"
+        );
+        let copies = again.repeat(times as usize - 1);
+        let all = format!("BEGIN; CREATE TEMP TABLE copy AS SELECT * FROM {table}; {copies} DROP TABLE copy; COMMIT");
+        database.execute_batch(&all).unwrap();
     }
     path
 }
 
 /// rocprofv3's JSON with its dispatches `times` over.
-fn repeat_rocprof(bench: &Bench, times: i64) -> PathBuf {
+pub fn repeat_rocprof(bench: &Bench, times: i64) -> PathBuf {
     let (mut tool, path) = (read_json("rocprofv3-json/908_results.json.gz"), bench.fresh("repeated.json"));
     let records = tool["rocprofiler-sdk-tool"][0]["buffer_records"]["kernel_dispatch"].as_array_mut().unwrap();
     for index in 0..records.len() * (times as usize - 1) {
@@ -121,7 +119,7 @@ pub fn sources(bench: &mut Bench) {
         return;
     }
     // The large databases, tables and Perfetto traces are our own exports of the large Nsight file.
-    let (nsys, exported) = (repeat_nsys(bench, 7), bench.path("exported"));
+    let (nsys, exported) = (repeat_nsys(bench, 128), bench.path("exported"));
     output_of(bench.tracebus("convert", "--format perfetto,sqlite,csv").arg(&nsys));
     std::fs::rename(bench.path("out"), &exported).unwrap();
     // Only the files that rocprofv3 writes too.

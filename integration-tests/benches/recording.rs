@@ -4,7 +4,7 @@ use std::fs::File;
 use std::process::Command;
 
 use crate::measure::{Bench, Target, medians, medians_of, seconds};
-use crate::support::{c_plugin, cargo, nvtx_workload, output_of, peak_megabytes, repository, workload};
+use crate::support::{built, c_plugin, cargo, nvtx_workload, output_of, peak_megabytes, repository, workload};
 
 /// The figure that a workload prints.
 pub fn figure(command: &mut Command) -> f64 {
@@ -19,14 +19,17 @@ pub fn uftrace(bench: &Bench) -> Command {
 
 pub fn locks(bench: &mut Bench) {
     let program = [&workload("locks"), "private", "1", "5000000"];
-    let [native, peer, all, contended] = medians([
+    let clock_alone = built("clock_floor", "clock_floor.so", &["-shared", "-fPIC"]);
+    let [native, floor, peer, all, contended] = medians([
         &|| figure(Command::new(program[0]).args(&program[1..])),
+        &|| figure(Command::new(program[0]).args(&program[1..]).env("LD_PRELOAD", &clock_alone)),
         &|| figure(uftrace(bench).args(program)),
         &|| figure(bench.tracebus("record", "--profile locks --format none --").args(program)),
         &|| figure(bench.tracebus("record", "--format none --").args(program)),
     ]);
     let (what, peer_text) = ("added per lock and unlock, mode all", format!("uftrace, {:.0} ns", peer - native));
     bench.report(what, &peer_text, all - native, "ns", Target::AtMost((peer - native) / 3.0));
+    bench.show("added by its four readings of the clock alone", &format!("{:.2} ns", floor - native));
     bench.report("added per uncontended pair, mode contended", "", contended - native, "ns", Target::AtMost(5.0));
 }
 

@@ -16,7 +16,7 @@ const TOKEN_BYTES: [usize; 16] = [2, 8, 8, 4, 2, 6, 2, 2, 2, 2, 2, 8, 6, 4, 8, 6
 const COPY_CYCLES: u64 = 1 << 20;
 
 /// Returns the file, and the setting that names its listing.
-fn repeat(bench: &Bench, copies: u64) -> (PathBuf, String) {
+pub fn repeat(bench: &Bench, copies: u64) -> (PathBuf, String) {
     let mut bytes = std::fs::read(samples().join(FOLDER).join("382_26423_shader_engine_0_1.att")).unwrap();
     let starts =
         std::iter::successors(Some(8), |&at| bytes.get(at).map(|byte| at + TOKEN_BYTES[usize::from(byte & 15)]));

@@ -122,16 +122,8 @@ impl Batch {
         if !matches {
             mismatch(kind);
         }
-        self.words.extend_from_slice(&[
-            event.track.0.into(),
-            event.name.0.into(),
-            event.start_ns as u64,
-            event.duration_ns,
-            flags,
-        ]);
-        for value in values {
-            self.words.push(value.to_word(&mut self.text));
-        }
+        let head = [event.track.0.into(), event.name.0.into(), event.start_ns as u64, event.duration_ns, flags];
+        self.words.extend(head.into_iter().chain(values.iter().map(|value| value.to_word(&mut self.text))));
     }
 
     /// Removes the events that `keep` refuses.
@@ -199,7 +191,8 @@ impl<'a> Row<'a> {
     /// The field that [`Kind::position`] found, if it found one.
     #[inline(always)]
     pub fn get(&self, position: Option<usize>) -> Value<'a> {
-        position.map_or(Value::Absent, |position| self.value(position))
+        let Some(position) = position else { return Value::Absent };
+        self.value(position)
     }
 
     #[inline]

@@ -35,9 +35,14 @@ impl Codec {
             }
             self.column.resize(batch.len(), 0);
             let (mut previous, mut bits) = (first, 0);
-            for (place, word) in self.column.iter_mut().zip(words) {
-                *place = if index == Batch::DURATION { word } else { zigzag(word.wrapping_sub(previous)) };
-                (previous, bits) = (word, bits | *place);
+            let places = self.column.iter_mut().zip(words);
+            if index == Batch::DURATION {
+                places.for_each(|(place, word)| (*place, bits) = (word, bits | word));
+            } else {
+                for (place, word) in places {
+                    *place = zigzag(word.wrapping_sub(previous));
+                    (previous, bits) = (word, bits | *place);
+                }
             }
             let width = 8 - bits.leading_zeros() / 8;
             out.push(width as u8);
@@ -82,13 +87,21 @@ impl Codec {
     }
 }
 
-/// For a block of rows, the bits in which each word differs anywhere from that of the row before. Most columns are
+/// For a block of rows, the bits in which each word differs anywhere from that of the first row. Most columns are
 /// constant, and one pass in the order of memory finds them sooner than a pass for each.
 fn changed_bits(batch: &Batch) -> Vec<u64> {
-    let mut changed = vec![0; 16 * batch.stride];
-    let later = batch.words.get(batch.stride..).unwrap_or_default();
-    for (rows, before) in later.chunks(changed.len()).zip(batch.words.chunks(changed.len())) {
-        changed.iter_mut().zip(rows.iter().zip(before)).for_each(|(bits, (word, before))| *bits |= word ^ before);
+    let first = batch.words.get(..batch.stride).unwrap_or_default().repeat(16);
+    let mut changed = vec![0; first.len()];
+    let block = first.len().max(1);
+    let mut fours = batch.words.chunks_exact(4 * block);
+    for four in &mut fours {
+        let [a, b, c, d] = [0, 1, 2, 3].map(|part| &four[part * block..][..block]);
+        for (at, (bits, first)) in changed[..block].iter_mut().zip(&first[..block]).enumerate() {
+            *bits |= (a[at] ^ first) | (b[at] ^ first) | (c[at] ^ first) | (d[at] ^ first);
+        }
+    }
+    for rows in fours.remainder().chunks(block) {
+        changed.iter_mut().zip(rows.iter().zip(&first)).for_each(|(bits, (word, first))| *bits |= word ^ first);
     }
     changed
 }

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use super::{Lock, origins, waiters};
 use crate::clock::Clock;
-use crate::config::{self, LockMode};
+use crate::config::{self, Config, LockMode};
 use crate::hooks::libraries;
 use crate::protocol::locks::{ACQUIRED, Family, Function, RELEASED, RESULT, stage};
 use crate::protocol::{Head, channel};
@@ -24,11 +24,8 @@ pub(in crate::hooks) struct Call {
 
 /// Outside a window only waits are traced: that costs next to nothing, and one may last into the next window.
 #[inline(always)]
-fn mode() -> LockMode {
-    match config::get() {
-        Some(config) if config.locks == LockMode::All && !window::is_open(config) => LockMode::Contended,
-        config => config.map_or(LockMode::Off, |config| config.locks),
-    }
+fn if_all() -> Option<&'static Config> {
+    config::get().filter(|config| config.locks == LockMode::All && window::is_open(config))
 }
 
 pub(super) fn in_window() -> bool {
@@ -39,7 +36,12 @@ impl Call {
     /// `None` if the call is the tool's own.
     #[inline(always)]
     pub(super) fn begin(function: Function, lock: usize, caller: usize) -> Option<Call> {
-        let (thread, clock) = (Thread::current(), config::get()?.clock);
+        Call::begin_with(config::get()?, function, lock, caller)
+    }
+
+    #[inline(always)]
+    fn begin_with(config: &Config, function: Function, lock: usize, caller: usize) -> Option<Call> {
+        let (thread, clock) = (Thread::current(), config.clock);
         if thread.inside_tool.get() || libraries::is_tool_code(caller) {
             return None;
         }
@@ -48,12 +50,12 @@ impl Call {
 
     #[inline(always)]
     pub(super) fn begin_if_all(function: Function, lock: usize, caller: usize) -> Option<Call> {
-        if mode() == LockMode::All { Call::begin(function, lock, caller) } else { None }
+        Call::begin_with(if_all()?, function, lock, caller)
     }
 
     #[inline(always)]
     pub(in crate::hooks) fn begin_if_on(function: Function, lock: usize, caller: usize) -> Option<Call> {
-        if mode() == LockMode::Off { None } else { Call::begin(function, lock, caller) }
+        Call::begin_with(config::get().filter(|config| config.locks != LockMode::Off)?, function, lock, caller)
     }
 
     #[inline(always)]
@@ -88,12 +90,12 @@ impl Call {
 
     #[inline(always)]
     pub(super) fn hold(self) -> u32 {
-        if self.thread.locks.remember(self.lock) || mode() == LockMode::All { ACQUIRED } else { 0 }
+        if self.thread.locks.remember(self.lock) || if_all().is_some() { ACQUIRED } else { 0 }
     }
 
     #[inline(always)]
     pub(super) fn release(self) -> u32 {
-        if self.thread.locks.forget(self.lock) || mode() == LockMode::All { RELEASED } else { 0 }
+        if self.thread.locks.forget(self.lock) || if_all().is_some() { RELEASED } else { 0 }
     }
 
     /// `ACQUIRED` if a call with this result began a hold.

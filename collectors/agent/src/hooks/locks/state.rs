@@ -27,6 +27,12 @@ impl ThreadState {
 
     #[inline(always)]
     pub(super) fn forget(&self, lock: usize) -> bool {
+        // Nearly always, the newest hold ends first.
+        let newest = self.count.get().wrapping_sub(1);
+        if self.held.get(newest).is_some_and(|place| place.get() == lock) {
+            self.count.set(newest);
+            return true;
+        }
         let held = self.held.get(..self.count.get()).unwrap_or_default();
         let Some(place) = held.iter().rfind(|place| place.get() == lock) else { return false };
         place.set(held[held.len() - 1].get());
