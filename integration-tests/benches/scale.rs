@@ -163,7 +163,7 @@ fn generated_files(bench: &Bench) {
         bench,
         &[
             "convert job-SIZE -o export",
-            "convert job-SIZE -o export --steps 0..0",
+            "convert job-SIZE -o export --steps 5..5",
             "report job-SIZE --view ranks",
             "convert pc-packets-SIZE -o export --set sources.amd-pc-packets.chip=gfx950",
             "report pc-packets-SIZE --view stalls --set sources.amd-pc-packets.chip=gfx950",

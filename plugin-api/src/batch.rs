@@ -123,7 +123,17 @@ impl Batch {
             mismatch(kind);
         }
         let head = [event.track.0.into(), event.name.0.into(), event.start_ns as u64, event.duration_ns, flags];
-        self.words.extend(head.into_iter().chain(values.iter().map(|value| value.to_word(&mut self.text))));
+        // A short row is put together in registers, and takes one check of the capacity.
+        let (first, rest) = values.split_at(values.len().min(5));
+        let mut row = [0; Batch::FIELDS + 5];
+        row[..Batch::FIELDS].copy_from_slice(&head);
+        for (position, value) in first.iter().enumerate() {
+            row[Batch::FIELDS + position] = value.to_word(&mut self.text);
+        }
+        self.words.extend_from_slice(&row[..Batch::FIELDS + first.len()]);
+        for value in rest {
+            self.words.push(value.to_word(&mut self.text));
+        }
     }
 
     /// Removes the events that `keep` refuses.

@@ -33,9 +33,10 @@ impl Spool {
 
     pub fn add(&mut self, catalog: &Catalog, batch: &Batch) -> Result<()> {
         let mut by_host = indexmap::IndexMap::<_, Vec<u8>, foldhash::fast::RandomState>::default();
-        for row in batch.words.chunks_exact(batch.stride) {
-            let bytes = by_host.entry(catalog.root_of(TrackId(row[Batch::TRACK] as u32))).or_default();
-            row.iter().for_each(|word| bytes.extend_from_slice(&word.to_le_bytes()));
+        let rows: Vec<_> = batch.words.chunks_exact(batch.stride).collect();
+        for of_track in rows.chunk_by(|a, b| a[Batch::TRACK] == b[Batch::TRACK]) {
+            let bytes = by_host.entry(catalog.root_of(TrackId(of_track[0][Batch::TRACK] as u32))).or_default();
+            of_track.iter().for_each(|row| bytes.extend(row.iter().flat_map(|word| word.to_le_bytes())));
         }
         for (host, mut bytes) in by_host {
             let words = bytes.len() / size_of::<u64>();

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use parquet::basic::{Compression, ConvertedType, Repetition, Type as Physical, ZstdLevel};
+use parquet::basic::{Compression, ConvertedType, Encoding, Repetition, Type as Physical, ZstdLevel};
 use parquet::data_type::{BoolType, ByteArray, ByteArrayType, DoubleType, Int64Type};
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
@@ -62,9 +62,15 @@ impl Table {
             values.push((column, Values::default()));
         }
         let schema = Schema::group_type_builder("tracebus").with_fields(fields).build()?;
-        let properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default())).build();
+        let mut properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
+        // Times never repeat, and follow one another closely.
+        for name in ["start_ns", "end_ns"] {
+            properties = properties
+                .set_column_dictionary_enabled(name.into(), false)
+                .set_column_encoding(name.into(), Encoding::DELTA_BINARY_PACKED);
+        }
         path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-        let writer = SerializedFileWriter::new(File::create_new(path)?, schema.into(), properties.into())?;
+        let writer = SerializedFileWriter::new(File::create_new(path)?, schema.into(), properties.build().into())?;
         Ok(Table { writer, columns: values, next: 0, texts: HashMap::default(), text_bytes: 0 })
     }
 
