@@ -87,7 +87,12 @@ impl Events {
             extdata: Extdata::new(kind, &columns),
             columns,
         };
-        for row in batch.rows(kind) {
+        // Each change of track costs a row of `tracebus_stretch`. Kernels are numbered in the order that they come.
+        let mut rows: Vec<_> = batch.rows(kind).collect();
+        if !is_kernel {
+            rows.sort_by_cached_key(|row| row.event().track);
+        }
+        for row in rows {
             let event = row.event();
             let owner = self.places.owner(catalog, event.track);
             self.event(catalog, &layout, row);
