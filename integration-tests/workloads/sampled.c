@@ -90,12 +90,28 @@ static void timed(long rounds) {
     printf("%f\n", seconds(CLOCK_MONOTONIC) - start);
 }
 
+static volatile int is_done;
+
+static void *work_long(void *unused) { return split(1.5), is_done = 1, unused; }
+
+static void *work_briefly(void *unused) { return usleep(100), unused; }
+
+// On one processor, a busy thread takes turns with a new one every millisecond.
+static void turns(void) {
+    pthread_t busy, brief;
+    cpu_set_t one = {0};
+    CPU_SET(sched_getcpu(), &one), sched_setaffinity(0, sizeof one, &one);
+    pthread_create(&busy, NULL, work_long, NULL);
+    while (!is_done) pthread_create(&brief, NULL, work_briefly, NULL), pthread_join(brief, NULL), usleep(1000);
+}
+
 int main(int argc, char **argv) {
     const char *name = argv[1];
     if (!strcmp(name, "split")) split(atof(argv[2]));
     if (!strcmp(name, "tree")) tree(argv[0]);
     if (!strcmp(name, "sleepers")) sleepers();
     if (!strcmp(name, "generated")) generated();
+    if (!strcmp(name, "turns")) turns();
     if (!strcmp(name, "deep")) nested(500, 100000000);
     if (!strcmp(name, "timed")) timed(atol(argv[2]));
 }

@@ -67,6 +67,9 @@ pub struct Events {
     files: Vec<File>,
     rings: Vec<Ring>,
     pub sees_kernel: bool,
+    pub period_ns: u64,
+    /// The words of a sample that hold the event's counts.
+    count_words: usize,
     /// How often the rings must be read.
     pub patience: Duration,
 }
@@ -74,7 +77,8 @@ pub struct Events {
 impl Events {
     pub fn open(rate_hz: u32, stack_bytes: u32) -> Result<Self> {
         let mut attributes = perf::whole_tree(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_TASK_CLOCK.into());
-        attributes.__bindgen_anon_1.sample_period = 1_000_000_000 / u64::from(rate_hz);
+        let period_ns = 1_000_000_000 / u64::from(rate_hz);
+        attributes.__bindgen_anon_1.sample_period = period_ns;
         attributes.sample_type =
             (PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER)
                 .into();
@@ -89,8 +93,8 @@ impl Events {
         attributes.set_task(1);
         let mut with_kernel = attributes;
         with_kernel.set_exclude_kernel(0);
-        let (events, sees_kernel) = match on_each_processor(with_kernel) {
-            Err(OpenError::Forbidden(_)) => (on_each_processor(attributes)?, false),
+        let ((events, count_words), sees_kernel) = match open_newest_form(with_kernel) {
+            Err(OpenError::Forbidden(_)) => (open_newest_form(attributes)?, false),
             events => (events?, true),
         };
         let bytes_per_second = f64::from(rate_hz) * f64::from(stack_bytes + 128);
@@ -101,7 +105,7 @@ impl Events {
             match events.iter().map(|event| Ring::map(event, ring_bytes)).collect() {
                 Ok(rings) => {
                     let patience = Duration::from_secs_f64((ring_bytes as f64 / bytes_per_second / 8.0).min(0.02));
-                    return Ok(Events { files: events, rings, sees_kernel, patience });
+                    return Ok(Events { files: events, rings, sees_kernel, period_ns, count_words, patience });
                 }
                 Err(_) if ring_bytes > MIN_RING_BYTES => ring_bytes /= 2,
                 Err(error) => bail!(
@@ -113,18 +117,34 @@ impl Events {
 
     /// The records of each processor are in order.
     pub fn read(&mut self, records: &mut Vec<Record>) {
-        self.rings.iter_mut().for_each(|ring| ring.drain(|words| records.extend(parse(words))));
+        self.rings.iter_mut().for_each(|ring| ring.drain(|words| records.extend(parse(words, self.count_words))));
     }
 
-    /// How many records did not fit. A ring tells of a loss only with its next record, which may never come.
-    /// 0 before Linux 6.0.
-    pub fn lost(&self) -> u64 {
-        let lost = |mut file: &File| {
-            let mut count_and_lost = [[0; 8]; 2];
-            file.read(count_and_lost.as_flattened_mut()).map_or(0, |_| u64::from_ne_bytes(count_and_lost[1]))
-        };
-        self.files.iter().map(lost).sum()
+    /// The processor time of the whole tree, and how many records did not fit. A ring tells of a loss only with its
+    /// next record, which may never come. The second is 0 before Linux 6.0.
+    pub fn totals(&self) -> [u64; 2] {
+        self.files.iter().fold([0; 2], |sums, mut file| {
+            let mut words = [[0; 8]; 2];
+            _ = file.read(words.as_flattened_mut());
+            std::array::from_fn(|at| sums[at] + u64::from_ne_bytes(words[at]))
+        })
     }
+}
+
+/// Returns the events, and the words of counts in each of their samples.
+fn open_newest_form(oldest: perf_event_attr) -> Result<(Vec<File>, usize), OpenError> {
+    let counting_losses = perf_event_attr { read_format: PERF_FORMAT_LOST.into(), ..oldest };
+    // Otherwise the kernel swaps the events of two threads at a switch between them, and a short thread ends with
+    // the nearly full period of a busy one. Linux 6.12 allows this.
+    let unswapped =
+        perf_event_attr { sample_type: oldest.sample_type | u64::from(PERF_SAMPLE_READ), ..counting_losses };
+    for (attributes, count_words) in [(unswapped, 2), (counting_losses, 0)] {
+        match on_each_processor(attributes) {
+            Err(OpenError::Other(error)) if error.kind() == ErrorKind::InvalidInput => {}
+            events => return Ok((events?, count_words)),
+        }
+    }
+    Ok((on_each_processor(oldest)?, 0))
 }
 
 /// The kernel maps an inherited event only if it is tied to one processor.
@@ -134,12 +154,7 @@ fn on_each_processor(attributes: perf_event_attr) -> Result<Vec<File>, OpenError
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         Some(first.parse().ok()?..=last.parse().ok()?)
     });
-    let counting_losses = perf_event_attr { read_format: PERF_FORMAT_LOST.into(), ..attributes };
-    let open = |cpu| match perf::open(counting_losses, 0, Some(cpu)) {
-        Err(OpenError::Other(error)) if error.kind() == ErrorKind::InvalidInput => perf::open(attributes, 0, Some(cpu)),
-        event => event,
-    };
-    ranges.flatten().map(open).collect()
+    ranges.flatten().map(|cpu| perf::open(attributes, 0, Some(cpu))).collect()
 }
 
 fn halves(word: u64) -> (i32, i32) {
@@ -151,12 +166,17 @@ fn c_string(words: &[u64]) -> Vec<u8> {
 }
 
 /// The layouts are those of perf_event_open(2). All records but samples end in `[ids, time, cpu]`.
-fn parse(record: &[u64]) -> Option<Record> {
+fn parse(record: &[u64], count_words: usize) -> Option<Record> {
     let (&header, body) = record.split_first()?;
     let (record_type, misc) = (header as u32, (header >> 32) as u16 as u32);
-    if let (PERF_RECORD_SAMPLE, &[ids, time, cpu, abi, ref rest @ ..]) = (record_type, body) {
+    if let (PERF_RECORD_SAMPLE, &[ids, time, cpu, ref rest @ ..]) = (record_type, body) {
+        let (&abi, rest) = rest.get(count_words..)?.split_first()?;
         let ((pid, tid), in_kernel) = (halves(ids), misc & PERF_RECORD_MISC_CPUMODE_MASK == PERF_RECORD_MISC_KERNEL);
-        let stack = (abi != 0).then(|| parse_stack(rest)).flatten();
+        let mut stack = (abi != 0).then(|| parse_stack(rest)).flatten();
+        if abi == u64::from(PERF_SAMPLE_REGS_ABI_32) {
+            // The unwinder would take pairs of its words for addresses.
+            stack.iter_mut().for_each(|stack| stack.words.clear());
+        }
         return Some(Record {
             time_ns: time as i64,
             pid,
@@ -207,7 +227,7 @@ mod tests {
         let mut command = std::process::Command::new("sh");
         let mut child = command.args(["-c", burn]).stdout(std::process::Stdio::piped()).spawn().unwrap();
         child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
-        let (lost, mut records) = (events.lost(), Vec::new());
+        let (lost, mut records) = (events.totals()[1], Vec::new());
         events.read(&mut records);
         child.kill().unwrap();
         child.wait().unwrap();

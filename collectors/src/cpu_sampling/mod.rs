@@ -48,6 +48,8 @@ register!(Plugin::collector::<Settings>("cpu-sampling"));
 
 /// In mode `wall`, a running thread has the stack of its latest sample, and those come at least this often.
 const MIN_RATE_FOR_WALL_HZ: u32 = 200;
+/// Less processor time than this without samples is not worth a note.
+const NOTABLE_NS: u64 = 200_000_000;
 /// Records that may wait to be unwound. With the largest stacks, that is 256 MB.
 const BACKLOG: usize = 4096;
 
@@ -60,6 +62,7 @@ impl CollectorConfig for Settings {
         if !events.sees_kernel && !is_wall && launch.required {
             sink.note("time in the kernel is not sampled; that needs `sudo sysctl kernel.perf_event_paranoid=1`");
         }
+        let sees_all_time = events.sees_kernel && !is_wall;
         let reader = Reader {
             events,
             chosen: self.threads.clone(),
@@ -80,7 +83,7 @@ impl CollectorConfig for Settings {
             lost: 0,
             throttled: false,
         };
-        Ok(Box::new(Sampling { records, next: None, reader: Some((stop, thread)), samples }))
+        Ok(Box::new(Sampling { records, next: None, reader: Some((stop, thread)), samples, sees_all_time }))
     }
 }
 
@@ -96,6 +99,8 @@ struct Sampling {
     next: Option<Record>,
     reader: Option<(Sender<()>, JoinHandle<Totals>)>,
     samples: Samples,
+    /// In mode `cpu`, with the time in the kernel.
+    sees_all_time: bool,
 }
 
 struct Samples {
@@ -189,7 +194,8 @@ impl Collector for Sampling {
         let Some((stop, thread)) = self.reader.take() else { return Ok(()) };
         drop(stop);
         self.next.take().into_iter().chain(&self.records).for_each(|record| self.samples.take(record, sink));
-        let Totals { taken, missed, refused, lost } = thread.join().map_err(|_| anyhow!("its thread panicked"))?;
+        let Totals { taken, missed, refused, lost, used_ns, sampled_ns } =
+            thread.join().map_err(|_| anyhow!("its thread panicked"))?;
         let (lost, mut gap) =
             (self.samples.lost.max(lost), |reason: &str, count| sink.gap(reason, count, Some(run.now_ns)));
         if lost > 0 {
@@ -206,6 +212,11 @@ impl Collector for Sampling {
                 "/proc hid blocked threads: the program is not dumpable, or kernel.yama.ptrace_scope is above 1",
                 refused,
             );
+        }
+        let unsampled_ns = used_ns.saturating_sub(sampled_ns);
+        if self.sees_all_time && lost == 0 && unsampled_ns > (used_ns / 4).max(NOTABLE_NS) {
+            let percent = 100 * unsampled_ns / used_ns;
+            sink.note(format!("{percent}% of the processor time has no samples, as happens with threads that are shorter than a period; raise collectors.cpu-sampling.rate"));
         }
         if missed > 0 {
             sink.note(format!("the wall clock ticked {taken} times, not {}: the machine was busy", taken + missed));

@@ -39,6 +39,9 @@ pub struct Totals {
     /// Looks at a thread that /proc refused.
     pub refused: u64,
     pub lost: u64,
+    /// The processor time of the program, and what its samples stand for.
+    pub used_ns: u64,
+    pub sampled_ns: u64,
 }
 
 impl Reader {
@@ -53,10 +56,14 @@ impl Reader {
             self.events.read(&mut records);
             records.sort_by_key(|record| record.time_ns);
             for record in records.drain(..records.partition_point(|record| is_last || record.time_ns < now_ns)) {
+                if let News::Sampled { .. } = record.news {
+                    ticks.sampled_ns += self.events.period_ns;
+                }
                 self.follow(record, &mut processes).into_iter().for_each(|record| _ = out.send(record));
             }
             if is_last {
-                return Totals { lost: self.events.lost(), ..ticks };
+                let [used_ns, lost] = self.events.totals();
+                return Totals { lost, used_ns, ..ticks };
             }
             patience = self.events.patience;
             if let Some(period_ns) = self.wall_period_ns {

@@ -145,6 +145,10 @@ impl Encoder {
         self.span = span;
     }
 
+    pub fn sampled(&self) -> HashSet<StackId> {
+        self.uses.iter().flat_map(|uses| &uses.sampled).copied().collect()
+    }
+
     pub fn uses(&self, track: TrackId) -> Option<&Uses> {
         self.uses.get(track.index())
     }

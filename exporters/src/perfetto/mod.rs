@@ -77,6 +77,7 @@ impl Exporter for Perfetto {
         let pids = descriptors::write_all(catalog, &encoder.series, &mut output)?;
         let queues = queues::write_all(catalog, &encoder, &pids, &mut output)?;
         let mut sequences = Sequences::new(catalog, &encoder, &queues, &pids, &mut output);
+        sequences.open_samples()?;
         sorter.merge(|item| sequences.write(item))?;
         sequences.close()?;
         Ok(output.finish()?)

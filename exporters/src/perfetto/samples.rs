@@ -9,6 +9,9 @@ use tracebus_plugin_api::{Catalog, StackId};
 use super::fields::{frame, interned, sample};
 use super::wire::Wire;
 
+/// All samples share one sequence, since the UI adds an empty track for each. Sequence 1 has the descriptors and
+/// statistics, and those of the tracks follow this one.
+pub const SEQUENCE: u64 = 2;
 /// Starts the body of a sample. No field of a track event starts with 0.
 const MARK: u8 = 0;
 

@@ -32,7 +32,6 @@ pub struct Sequences<'a> {
     track: Option<TrackId>,
     /// The same track, if it has native GPU work.
     queue: Option<&'a Queue>,
-    /// Sequence 1 has the descriptors and statistics.
     id: u64,
     /// The fields that each of its packets has.
     fixed: Short,
@@ -63,7 +62,7 @@ impl<'a> Sequences<'a> {
             track: None,
             queue: None,
             row_arguments: Vec::new(),
-            id: 1,
+            id: samples::SEQUENCE,
             fixed: Short::default(),
             last_timestamp: 0,
             lanes,
@@ -137,11 +136,27 @@ impl<'a> Sequences<'a> {
     fn sample(&mut self, thread: TrackId, timestamp: u64, fields: &[u8]) -> io::Result<()> {
         let pid = self.catalog.process_of(thread).map_or(0, |(process, _)| self.pids[&process]);
         let tid = self.pids[&thread];
-        self.timed(timestamp, packet::PERF_SAMPLE, |out| {
-            out.uint(sample::PID, pid as u64);
-            out.uint(sample::TID, tid as u64);
-            out.extend_from_slice(fields);
+        self.output.packet(|out| {
+            out.uint(packet::TIMESTAMP, timestamp);
+            in_sequence(samples::SEQUENCE, out);
+            out.message(packet::PERF_SAMPLE, |out| {
+                out.uint(sample::PID, pid as u64);
+                out.uint(sample::TID, tid as u64);
+                out.extend_from_slice(fields);
+            });
         })
+    }
+
+    /// Defines the stacks of all samples. Call this first.
+    pub fn open_samples(&mut self) -> io::Result<()> {
+        let entries = samples::interned(self.catalog, &self.encoder.sampled());
+        if !entries.is_empty() {
+            self.output.packet(|out| {
+                out.uint(packet::SEQUENCE_ID, self.id);
+                out.uint(packet::SEQUENCE_FLAGS, STATE_CLEARED);
+            })?;
+        }
+        self.intern_all(entries)
     }
 
     fn take_rows(&mut self) -> (Vec<Vec<u8>>, Vec<u8>) {
@@ -188,12 +203,11 @@ impl<'a> Sequences<'a> {
         }
         self.queue = self.queues.get(&track);
         let mut entries = self.queue.map(|queue| queue.interned(self.catalog, self.encoder)).unwrap_or_default();
-        entries.extend(
-            self.encoder
-                .uses(track)
-                .into_iter()
-                .flat_map(|uses| samples::interned(self.catalog, &(&uses.sampled | &uses.stacks))),
-        );
+        entries.extend(self.encoder.uses(track).into_iter().flat_map(|it| samples::interned(self.catalog, &it.stacks)));
+        self.intern_all(entries)
+    }
+
+    fn intern_all(&mut self, entries: Vec<Vec<u8>>) -> io::Result<()> {
         entries.chunks(64).try_for_each(|entries| self.intern(|out| out.extend(entries.concat())))
     }
 

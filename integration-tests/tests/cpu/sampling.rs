@@ -148,3 +148,25 @@ fn without_perf_events_the_default_profile_goes_on_and_a_request_is_an_error() {
         run(options).expect(125).says(&["cpu-sampling cannot start", "seccomp"]);
     }
 }
+
+#[test]
+fn short_threads_do_not_take_the_samples_of_a_busy_one_unless_the_kernel_is_old_and_a_note_says_so() {
+    let scratch = Scratch::new();
+    let run = record(&scratch, "rate=100", &["turns"]);
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let version: Vec<u32> = release.split(['.', '-']).take(2).map(|number| number.parse().unwrap()).collect();
+    if version >= vec![6, 12] {
+        let samples = count(&run, "stack LIKE '%;split;%'");
+        assert!((130.0..170.0).contains(&samples), "{samples}");
+        assert_eq!(run.perfetto("count(DISTINCT perf_session_id)", "perf_sample"), json!([[1]]));
+    } else {
+        run.says(&["of the processor time has no samples"]);
+    }
+}
+
+#[test]
+fn time_in_processes_that_are_too_short_for_a_sample_is_noted() {
+    let script = "for i in $(seq 1500); do /bin/true; done";
+    let options = "--profile cpu --format none --set collectors.cpu-sampling.rate=1";
+    Scratch::new().record(options, &["sh", "-c", script]).complete().says(&["% of the processor time has no samples"]);
+}
