@@ -102,14 +102,15 @@ fn locks_are_matched_by_name_and_new_contention_is_a_regression() {
 }
 
 #[test]
-fn a_stall_that_recurs_is_a_regression_of_a_range_or_of_a_function() {
+fn a_stall_in_a_minority_of_calls_is_a_regression_of_a_range_or_of_a_function() {
     let scratch = Scratch::new();
-    for (kind, section) in [("marker", "ranges"), ("function", "slices")] {
+    let (every_tenth, last_third): (fn(i64) -> bool, _) = (|at| at % 10 == 9, (|at| at > 66) as fn(i64) -> bool);
+    for (kind, section, stalls) in [("marker", "ranges", every_tenth), ("function", "slices", last_third)] {
         for (file, stall_ns) in [("before", 0), ("after", 50_000)] {
             scratch.export("--format none", |sink, thread| {
                 let (kind, work) = (sink.kind(Kind::new(kind, Shape::Slice)), sink.name("work"));
                 for at in 0..100 {
-                    let duration_ns = 5000 + at % 7 + if at % 10 == 9 { stall_ns } else { 0 };
+                    let duration_ns = 5000 + at % 7 + if stalls(at) { stall_ns } else { 0 };
                     sink.emit(kind, Event::span(thread, work, at * 100_000, at * 100_000 + duration_ns), &[]);
                 }
             });
@@ -130,4 +131,22 @@ fn what_was_not_recorded_is_not_compared() {
     }
     scratch.run("diff with with --threshold 5", &[]).expect(0).prints(&["in 1 lock"]);
     scratch.run("diff without with", &[]).expect(1).says(&["locks were recorded in only one", "nothing to compare"]);
+}
+
+#[test]
+fn calls_whose_times_scatter_widely_are_rarely_taken_for_a_regression() {
+    let (scratch, mut random) = (Scratch::new(), fastrand::Rng::with_seed(3));
+    let names: Vec<_> = (0..50).map(|number| format!("{number}th")).collect();
+    let (mut unsure, mut alarms) = (0, 0);
+    for _ in 0..10 {
+        for file in ["before.json", "after.json"] {
+            let calls = (0..).zip(names.iter().cycle().take(50 * 14));
+            let slices: Vec<_> =
+                calls.map(|(at, name)| ("kernel", name.as_str(), at * 1000, random.i64(100..500), 1)).collect();
+            scratch.write(file, trace(&slices).to_string());
+        }
+        let diff = scratch.json("diff before.json after.json", &[]);
+        (unsure, alarms) = (unsure + diff["unsure"].as_u64().unwrap(), alarms + slower(&diff).len());
+    }
+    assert!(unsure > 100 && alarms <= 2, "of 500, {alarms} are slower and {unsure} unsure");
 }

@@ -9,8 +9,13 @@ use serde::Serialize;
 use super::series::{Piece, regroup};
 use crate::tallies::Topic;
 
-/// The numbers of parts that are tried. A stall that recurs, as at every tenth step, is in most parts only if they are long.
-const PARTS: [usize; 3] = [32, 8, 4];
+const MAX_PARTS: usize = 32;
+/// By chance, this many of the largest differences have one given sign once in a thousand times.
+const SAME_SIGNS: usize = 10;
+/// This many of them may be disturbed calls.
+const DISTURBED: usize = 3;
+/// Each is this many times the difference that a quarter of the parts stay within. For normal noise, that is 2.5 sigma.
+const STANDS_OUT: f64 = 8.0;
 /// Fewer have no scatter to speak of.
 pub const MIN_PARTS: usize = 3;
 /// The scatter is the deviation that this share of the pairs stay within. For normal noise that is about one sigma.
@@ -68,9 +73,9 @@ fn noise_of(standard_error: f64, parts: f64) -> f64 {
 }
 
 /// The logarithm of the ratio of the times, and of its noise.
-fn estimate(topic: Topic, before: &[Piece], after: &[Piece], parts: usize) -> (f64, Option<f64>) {
+fn estimate(topic: Topic, before: &[Piece], after: &[Piece]) -> (f64, Option<f64>) {
     let [calls_before, calls_after] = [before, after].map(|pieces| Piece::sum(pieces).count as f64);
-    let parts = before.len().min(after.len()).min(parts);
+    let parts = before.len().min(after.len()).min(MAX_PARTS);
     let [old, new] =
         [before, after].map(|all| regroup(all, parts).map(|it| (it.total_ns as f64 / it.count as f64).max(1.0)));
     // A pair weighs as its shorter side, so that a disturbed call gains no weight.
@@ -100,19 +105,26 @@ fn estimate_waits(before: &[Piece], after: &[Piece]) -> (f64, Option<f64>) {
     ((new.total_ns.max(1) as f64 / old.total_ns.max(1) as f64).ln(), noise)
 }
 
-pub fn compare(topic: Topic, before: &[Piece], after: &[Piece], bar: Bar) -> Comparison {
-    let finest = compare_in_parts(topic, before, after, bar, PARTS[0]);
-    let is_unsure = finest.verdict == Verdict::Unsure;
-    let coarser = PARTS[1..].iter().filter(|_| is_unsure);
-    let mut coarser = coarser.map(|&parts| compare_in_parts(topic, before, after, bar, parts));
-    coarser.find(|it| matches!(it.verdict, Verdict::Slower | Verdict::Faster)).unwrap_or(finest)
+/// The change in time that is left without the few largest differences, if the largest all go one way and stand
+/// out. The median misses a change in a minority of the calls, such as a stall at every tenth step.
+fn one_sided_change(before: &[Piece], after: &[Piece]) -> Option<f64> {
+    let parts = before.len().min(after.len());
+    let pairs = regroup(before, parts).zip(regroup(after, parts));
+    let mut changes: Vec<_> = pairs.map(|(old, new)| new.total_ns as f64 - old.total_ns as f64).collect();
+    changes.sort_by(|a, b| b.abs().total_cmp(&a.abs()));
+    let (largest, left_ns) = (changes.get(..SAME_SIGNS)?, changes.iter().skip(DISTURBED).sum::<f64>());
+    let least_ns = STANDS_OUT * changes[parts - 1 - parts / 4].abs();
+    largest
+        .iter()
+        .all(|change| change * left_ns.signum() > least_ns)
+        .then(|| left_ns / Piece::sum(before).total_ns.max(1) as f64)
 }
 
-fn compare_in_parts(topic: Topic, before: &[Piece], after: &[Piece], bar: Bar, parts: usize) -> Comparison {
+pub fn compare(topic: Topic, before: &[Piece], after: &[Piece], bar: Bar) -> Comparison {
     let (old, new) = (Piece::sum(before), Piece::sum(after));
     let estimate =
-        || if topic == Topic::Locks { estimate_waits(before, after) } else { estimate(topic, before, after, parts) };
-    let estimated = (old.count > 0 && new.count > 0).then(estimate);
+        || if topic == Topic::Locks { estimate_waits(before, after) } else { estimate(topic, before, after) };
+    let mut estimated = (old.count > 0 && new.count > 0).then(estimate);
     let percent = |logarithm: f64| (logarithm.exp_m1() * 1e4).round() / 100.0;
     let matters =
         |change: f64| change.abs() * 100.0 > bar.percent && change.abs() * old.total_ns as f64 >= bar.least_ns as f64;
@@ -131,6 +143,10 @@ fn compare_in_parts(topic: Topic, before: &[Piece], after: &[Piece], bar: Bar, p
         None => Verdict::Gone,
         Some((change, Some(noise))) if matters(change.exp_m1()) && change > noise => Verdict::Slower,
         Some((change, Some(noise))) if matters(change.exp_m1()) && change < -noise => Verdict::Faster,
+        Some(_) if topic != Topic::Locks && one_sided_change(before, after).is_some_and(matters) => {
+            estimated = Some((of_totals.ln_1p(), None));
+            if of_totals > 0.0 { Verdict::Slower } else { Verdict::Faster }
+        }
         Some((change, _)) if matters(change.exp_m1()) || matters(of_totals) => Verdict::Unsure,
         Some(_) => Verdict::Same,
     };
