@@ -221,10 +221,13 @@ static void guests(char **paths) {
 // The wait of `contend`, after the first thread has exited.
 static void *outlive(void *first) { return pthread_join((pthread_t)first, NULL), contend(), usleep(500000), NULL; }
 
-// Locks its memory, with MEGABYTES more of it, and after 1000 pairs prints the result, errno and the kilobytes locked.
+// As a daemon does, locks its memory with MEGABYTES more of it, and after 1000 pairs prints the result, errno
+// and the kilobytes locked.
 static void lock_memory(long megabytes) {
     CHECK(mmap(NULL, (megabytes << 20) + 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
-    errno = 0;
+    pid_t child = fork();
+    if (child) return reap(child);
+    mlockall(MCL_FUTURE), errno = 0;
     int result = mlockall(MCL_CURRENT | MCL_FUTURE), error = errno, kilobytes = 0;
     FILE *status = fopen("/proc/self/status", "r");
     for (char line[256]; fgets(line, sizeof line, status);) sscanf(line, "VmLck: %d", &kilobytes);

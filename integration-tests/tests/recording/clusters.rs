@@ -93,5 +93,5 @@ fn a_program_can_lock_as_much_memory_as_it_can_alone() {
     let record = "tracebus record -o out --strict --profile locks --";
     let (alone, recorded) = (outcome("", 2), outcome(record, 2));
     assert!(alone[..2] == [0, 0] && recorded[..2] == [0, 0] && (recorded[2] - alone[2]).abs() < 1000, "{recorded:?}");
-    assert_eq!([outcome("", 8), outcome(record, 8)], [[-1, libc::ENOMEM.into(), 0]; 2]);
+    assert_eq!([&outcome("", 8)[..2], &outcome(record, 8)[..2]], [[-1, libc::ENOMEM.into()]; 2]);
 }

@@ -16,13 +16,20 @@ pub fn is_tool_code(address: usize) -> bool {
     address.wrapping_sub(TOOL_START.load(Relaxed)) < TOOL_LENGTH.load(Relaxed)
 }
 
+unsafe extern "C" {
+    // The linker defines these for each library.
+    static __ehdr_start: u8;
+    static _etext: u8;
+    static _end: u8;
+}
+
 pub fn is_agent_code(address: usize) -> bool {
-    unsafe extern "C" {
-        // The linker defines both for each library.
-        static __ehdr_start: u8;
-        static _etext: u8;
-    }
-    ((&raw const __ehdr_start) as usize..(&raw const _etext) as usize).contains(&address)
+    (agent_span().start..(&raw const _etext) as usize).contains(&address)
+}
+
+/// The agent's code and data.
+pub fn agent_span() -> Range<usize> {
+    (&raw const __ehdr_start) as usize..(&raw const _end) as usize
 }
 
 pub fn mark_as_tool_code(function: usize) {

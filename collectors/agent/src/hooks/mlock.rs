@@ -32,9 +32,8 @@ pub unsafe extern "C-unwind" fn mlockall(flags: c_int) -> c_int {
 
 /// False if that alone is past the limit.
 fn lock_the_programs_own(flags: c_int) -> Option<bool> {
-    let agent = libraries::span_of(lock_the_programs_own as *const () as usize)?;
     sys::with_maps(|maps, buffer| {
-        let mut ours = [agent, buffer];
+        let mut ours = [libraries::agent_span(), buffer];
         ours.sort_unstable_by_key(|range| range.start);
         // The kernel joins neighbouring mappings, so ours may be parts of the program's.
         let theirs = [0..ours[0].start, ours[0].end..ours[1].start, ours[1].end..usize::MAX];

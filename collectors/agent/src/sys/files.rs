@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int};
 use std::ops::Range;
 
-use super::{allocate, syscall};
+use super::{allocate_unlocked, syscall};
 
 /// A descriptor, closed when dropped.
 pub struct Fd(pub c_int);
@@ -32,7 +32,7 @@ pub fn read_file<'a>(path: &CStr, buffer: &'a mut [u8]) -> Option<&'a mut [u8]> 
 /// the program's allocator's. /proc/self would be empty once the first thread has exited.
 pub fn with_maps<T>(work: impl FnOnce(&mut [u8], Range<usize>) -> T) -> Option<T> {
     type Buffer = [u8; 16 << 20];
-    let buffer = allocate::<Buffer>(false)?;
+    let buffer = allocate_unlocked::<Buffer>()?;
     let addresses = buffer as usize..buffer as usize + size_of::<Buffer>();
     // SAFETY: fresh memory that no one else has, and that nothing refers to when it is unmapped.
     unsafe {

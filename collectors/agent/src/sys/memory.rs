@@ -68,6 +68,20 @@ pub fn allocate<T>(wipe_on_fork: bool) -> Option<*mut T> {
     }
 }
 
+/// The same for much memory, which a program's `mlockall` of future mappings would fill, or refuse.
+pub(super) fn allocate_unlocked<T>() -> Option<*mut T> {
+    let page = allocate::<u8>(false)?;
+    // SAFETY: the page is ours, and nothing refers to it. As a mapping grows, it stays unlocked.
+    unsafe {
+        syscall!(SYS_munlock, page, 1);
+        let grown = syscall!(SYS_mremap, page, 1, size_of::<T>(), libc::MREMAP_MAYMOVE);
+        if grown.is_none() {
+            syscall!(SYS_munmap, page, 1);
+        }
+        grown.map(|base| base as *mut T)
+    }
+}
+
 /// A copy of up to 4096 bytes that is never freed, made without the program's allocator.
 pub fn lasting_copy(bytes: &[u8]) -> Option<&'static [u8]> {
     // SAFETY: fresh, zeroed memory that no one else has.
