@@ -17,7 +17,7 @@ const STAGING: &str = ".tracebus-unfinished";
 const OWNER: &str = "owner";
 const SCRATCH: &str = "scratch";
 /// In plain sight, since it is what a killed recorder leaves.
-const UNFINISHED_CAPTURE: &str = "capture.tbus.partial";
+pub const UNFINISHED_CAPTURE: &str = "capture.tbus.partial";
 
 #[derive(Serialize, Deserialize)]
 struct SummaryFile {

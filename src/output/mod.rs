@@ -14,7 +14,7 @@ use indexmap::IndexSet;
 use tracebus_plugin_api::{Gap, Summary};
 
 pub use export::{Exports, export};
-pub use folder::{Folder, control_link, find_capture};
+pub use folder::{Folder, UNFINISHED_CAPTURE, control_link, find_capture};
 pub use highlights::Highlights;
 pub use progress::Progress;
 pub use ranks::claim_rank_folder;

@@ -134,13 +134,15 @@ impl Tree {
             command: arguments.join(" "),
         };
         let process = self.process(pid);
-        let (earlier, _) = (process.image.take(), process.expected.take());
+        let (earlier, expected) = (process.image.take(), process.expected.take());
         let start_ns = Some(head.time_ns as i64);
         let track = *process.track.get_or_insert_with(|| context.tasks.process_track(pid, context.sink));
+        // The new program has read the clock before it greets us.
+        let exec_ns = expected.map(|(_, time_ns)| time_ns);
         let main_thread = earlier.and_then(|mut image| {
             image.drain(&mut self.buffer, context);
             let main_thread = image.main_thread;
-            self.stalled_ns += image.finish(start_ns, true, &mut self.buffer, context);
+            self.stalled_ns += image.finish(exec_ns.or(start_ns), true, &mut self.buffer, context);
             main_thread
         });
         context.sink.update_track(track, |track| {

@@ -123,3 +123,11 @@ fn looking_up_libraries_with_the_static_ldconfig_is_no_gap() {
         .complete()
         .says(&["ldconfig", "is static"]);
 }
+
+#[test]
+fn the_life_of_a_thread_ends_before_that_of_the_program_that_it_becomes() {
+    let scratch = Scratch::new();
+    let run = scratch.record("--profile gpu --format sqlite", &["env", "env", "true"]).complete();
+    let lives = "SELECT count(*), min(start >= before) FROM (SELECT start, lag(\"end\") OVER (ORDER BY start) AS before FROM kind_thread)";
+    assert_eq!(run.sqlite(lives), json!([[3, 1]]));
+}

@@ -93,6 +93,7 @@ fn control_opens_and_ends_windows_and_the_trace_converts_meanwhile() {
     scratch.run("control out dump", &[]).expect(1).says(&["no flight recorder", "capture.keep"]);
     let run = live.finish().complete();
     assert_eq!(steps(&run), json!([1, 3]));
+    assert_eq!(steps(&scratch.convert("again", "", &[&"so-far"])), json!([1]), "the copy does not grow");
     // The range and the hold that cross a window's edge are whole.
     let whole = "SELECT sum(name = 'long'), sum(category = 'lock.held'), sum(extdata LIKE '%unfinished%') FROM regions";
     assert_eq!(run.sqlite(whole), json!([[1, 3, 0]]));

@@ -72,11 +72,12 @@ pub fn convert(
     let (highlights, starts) = (bus.tap(Highlights::default()), split.map(|_| bus.tap(StartTimes::default())));
     let earliest = profile.exporters.iter().any(|(name, _)| name == "perfetto").then(|| bus.tap(Earliest::default()));
     let copy = folder.stage("capture")?.join(capture::FILE_NAME);
-    // A single capture is its own copy.
+    // A single capture is its own copy, unless it may still grow.
     let linked = single
         && !searched
         && inputs[0].is_capture()
         && !inputs[0].input.is_compressed()
+        && !inputs[0].input.path().ends_with(output::UNFINISHED_CAPTURE)
         && fs::canonicalize(inputs[0].input.path()).and_then(|path| fs::hard_link(path, &copy)).is_ok();
     let writer = if linked { None } else { Some(bus.tap(capture::Writer::start(File::create_new(&copy)?)?)) };
     let produce = |sink: &mut Sink| {
