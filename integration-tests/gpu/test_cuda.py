@@ -196,3 +196,21 @@ def test_frameworks_give_the_kernels_that_their_own_profilers_count(tmp_path, jo
     assert (run.status, run.summary["complete"]) == (0, True)
     assert run.kernels() == sum(counts) > 0
     assert [count for (count,) in run.sql("SELECT count(*) FROM kernels GROUP BY pid")] == counts
+
+
+def test_a_graph_from_before_the_first_window_is_traced_in_it_under_the_default_profile(tmp_path):
+    script = """
+import torch
+x, graph = torch.zeros(8, device="cuda"), torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    for _ in range(7):
+        x.add_(1)
+graph.replay()
+torch.cuda.synchronize()
+with torch.cuda.nvtx.range("served"):
+    for _ in range(3):
+        graph.replay()
+assert x.tolist() == [28] * 8
+"""
+    run = Recording(tmp_path, sys.executable, "-c", script, options=("--set", "capture.range=served"))
+    assert (run.status, run.summary["gaps"], run.kernels()) == (0, [], 21)
