@@ -105,11 +105,11 @@ pub fn short_nest(
     fixed: &Short,
     body: &[u8],
 ) -> bool {
-    const ROOM: usize = 48;
+    const ROOM: usize = 32;
     if value >= 1 << 56 || body.len() >= 0x80 - 28 {
         return false;
     }
-    let ((value, value_bytes), start) = (packed(value), out.len());
+    let ((value, value_bytes), start) = (if value < 0x80 { (value, 1) } else { packed(value) }, out.len());
     let after_fixed = 3 + value_bytes + fixed.length.min(16);
     out.extend_from_slice(&[0; ROOM]);
     let room = &mut out[start..][..ROOM];
@@ -135,6 +135,10 @@ fn packed(value: u64) -> (u64, usize) {
 /// Reads the varint at `at`, from bytes that we wrote, and moves past it.
 #[inline(always)]
 pub fn read_varint(bytes: &[u8], at: &mut usize) -> u64 {
+    if let byte @ ..0x80 = bytes[*at] {
+        *at += 1;
+        return byte.into();
+    }
     let (mut value, mut shift) = (0, 0);
     loop {
         let byte = bytes[*at];
