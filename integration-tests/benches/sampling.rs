@@ -15,7 +15,7 @@ pub fn sampling(bench: &mut Bench) {
     let tracebus = || bench.tracebus("record", "--profile cpu --format none --");
     let program = [&workload("sampled"), "timed", "500000000"];
     let [native, peer, ours] = medians_of(
-        15,
+        41,
         [&|| figure(Command::new(program[0]).args(&program[1..])), &|| figure(perf().args(program)), &|| {
             figure(tracebus().args(program))
         }],

@@ -46,7 +46,7 @@ impl Codec {
             }
             let width = 8 - bits.leading_zeros() / 8;
             out.push(width as u8);
-            (0..width).for_each(|plane| out.extend(self.column.iter().map(|word| (word >> (8 * plane)) as u8)));
+            (0..width as usize).for_each(|plane| out.extend(self.column.iter().map(|word| word.to_le_bytes()[plane])));
         }
         out.extend(batch.text.as_bytes());
     }
