@@ -160,7 +160,7 @@ fn short_threads_do_not_take_the_samples_of_a_busy_one_unless_the_kernel_is_old_
         assert!((130.0..170.0).contains(&samples), "{samples}");
         assert_eq!(run.perfetto("count(DISTINCT perf_session_id)", "perf_sample"), json!([[1]]));
     } else {
-        run.says(&["of the processor time has no samples"]);
+        assert_says_that_time_is_missing(run);
     }
 }
 
@@ -168,5 +168,12 @@ fn short_threads_do_not_take_the_samples_of_a_busy_one_unless_the_kernel_is_old_
 fn time_in_processes_that_are_too_short_for_a_sample_is_noted() {
     let script = "for i in $(seq 1500); do /bin/true; done";
     let options = "--profile cpu --format none --set collectors.cpu-sampling.rate=1";
-    Scratch::new().record(options, &["sh", "-c", script]).complete().says(&["% of the processor time has no samples"]);
+    assert_says_that_time_is_missing(Scratch::new().record(options, &["sh", "-c", script]).complete());
+}
+
+/// The share is known only to a user who may sample the kernel.
+fn assert_says_that_time_is_missing(run: Run) {
+    let level: i32 = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap().trim().parse().unwrap();
+    let sees_kernel = level <= 1 || nix::unistd::geteuid().is_root();
+    run.says(&[if sees_kernel { "% of the processor time has no samples" } else { "the kernel is not sampled" }]);
 }
