@@ -5,8 +5,9 @@
 use std::path::Path;
 
 use csv::{QuoteStyle, StringRecord};
+use foldhash::HashMap;
 use indexmap::IndexMap;
-use tracebus_plugin_api::{Batch, Catalog, NameId, Result, Value};
+use tracebus_plugin_api::{Batch, Catalog, NameId, Result, Role, TrackId, Value};
 
 use super::rocprof::agent;
 use super::table::Table;
@@ -17,10 +18,11 @@ const HEADER: &str = "Correlation_Id Dispatch_Id Agent_Id Queue_Id Process_Id Th
     Start_Timestamp End_Timestamp";
 
 /// A kernel's agent and queue, and a column with the value that it has there: its start, or else its dispatch id.
+/// Kernels of several processes can share one.
 type Key = (String, i64, &'static str, i64);
 
 #[derive(Default)]
-pub struct Counters(IndexMap<Key, Kernel>);
+pub struct Counters(IndexMap<Key, IndexMap<TrackId, Kernel>>);
 
 #[derive(Default)]
 struct Kernel {
@@ -42,9 +44,9 @@ impl Counters {
             } else {
                 ("Dispatch_Id", dispatch_id.unwrap_or(0))
             };
-            let device = agent(catalog.device_of(event.track).map_or(0, |(_, index)| index));
-            let key = (device, catalog.track(event.track).queue_numbers().0, column, number);
-            let kernel = self.0.entry(key).or_insert_with(|| Kernel {
+            let (device, queue) = place_of(catalog, event.track);
+            let kernels = self.0.entry((device, queue, column, number)).or_default();
+            let kernel = kernels.entry(event.track).or_insert_with(|| Kernel {
                 pid: catalog.process_of(event.track).map(|(_, pid)| pid),
                 name: row.get(name).text(catalog).unwrap_or_default().to_owned(),
                 dispatch_id,
@@ -61,6 +63,10 @@ impl Counters {
         let mut table = Table::create(folder, STEM, QuoteStyle::NonNumeric, HEADER.split_whitespace())?;
         let path = folder.join("kernel_trace.csv");
         if path.exists() {
+            let mut queues = HashMap::<_, usize>::default();
+            for (id, _) in catalog.tracks().filter(|(_, track)| matches!(track.role, Role::Queue { .. })) {
+                *queues.entry(place_of(catalog, id)).or_default() += 1;
+            }
             let mut trace = csv::Reader::from_path(path)?;
             let (header, mut record) = (trace.headers()?.clone(), StringRecord::new());
             while trace.read_record(&mut record)? {
@@ -70,15 +76,21 @@ impl Counters {
                     ["X", "Y", "Z"].iter().fold(1i64, |all, axis| all.saturating_mul(number(&format!("{size}_{axis}"))))
                 };
                 for column in ["Start_Timestamp", "Dispatch_Id"] {
-                    let key =
-                        (cell("Agent_Id").unwrap_or_default().to_owned(), number("Queue_Id"), column, number(column));
-                    let Some(kernel) = self.0.get_mut(&key) else { continue };
+                    let place = (cell("Agent_Id").unwrap_or_default().to_owned(), number("Queue_Id"));
+                    // Each process counts its dispatches from the start, and the kernel trace does not name it.
+                    if column == "Dispatch_Id" && queues.get(&place) > Some(&1) {
+                        continue;
+                    }
+                    let Some(kernels) = self.0.get_mut(&(place.0, place.1, column, number(column))) else { continue };
                     let details = |column| cell(column).map_or_else(|| product(column).to_string(), str::to_owned);
-                    kernel.write(&mut table, catalog, |table, column| _ = table.verbatim(&details(column)))?;
+                    for kernel in kernels.values_mut() {
+                        kernel.write(&mut table, catalog, |table, column| _ = table.verbatim(&details(column)))?;
+                    }
                 }
             }
         }
-        for ((agent, queue, known, number), mut kernel) in self.0 {
+        let left = self.0.into_iter().flat_map(|(key, kernels)| kernels.into_values().map(move |it| (key.clone(), it)));
+        for ((agent, queue, known, number), mut kernel) in left {
             let (name, dispatch_id) = (std::mem::take(&mut kernel.name), kernel.dispatch_id);
             kernel.write(&mut table, catalog, |table, column| {
                 match column {
@@ -92,6 +104,11 @@ impl Counters {
         }
         table.finish()
     }
+}
+
+/// A track's agent and queue.
+fn place_of(catalog: &Catalog, track: TrackId) -> (String, i64) {
+    (agent(catalog.device_of(track).map_or(0, |(_, index)| index)), catalog.track(track).queue_numbers().0)
 }
 
 impl Kernel {

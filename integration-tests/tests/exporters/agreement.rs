@@ -204,3 +204,19 @@ fn folded_stacks_say_when_there_are_no_samples() {
     let run = scratch.export("--format folded", |_, _| {}).says(&["stacks.folded is empty"]);
     assert_eq!(std::fs::read(run.folder.join("stacks.folded")).unwrap(), b"");
 }
+
+#[test]
+fn counters_of_two_processes_with_one_dispatch_id_stay_apart_in_csv() {
+    let scratch = Scratch::new();
+    let header =
+        "Correlation_Id,Dispatch_Id,Agent_Id,Queue_Id,Process_Id,Thread_Id,Kernel_Name,Counter_Name,Counter_Value";
+    for (pid, kernel) in [(7, "first"), (8, "second")] {
+        let rows = format!("{header}\n1,1,2,1,{pid},{pid},{kernel},SQ_WAVES,{pid}00\n");
+        scratch.write(&format!("{kernel}/{pid}_counter_collection.csv"), rows);
+    }
+    let rows = scratch.convert("out", "", &[&"first", &"second"]).complete().csv("counter_collection");
+    let cells = |row: &std::collections::HashMap<String, String>| {
+        format!("{} {} {}", row["Process_Id"], row["Kernel_Name"], row["Counter_Value"].parse::<f64>().unwrap())
+    };
+    assert_eq!(rows.iter().map(cells).collect::<Vec<_>>(), ["7 first 700", "8 second 800"]);
+}
