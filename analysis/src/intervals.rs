@@ -1,5 +1,7 @@
 //! Stretches of time, and how much of one a set of others covers.
 
+use tracebus_plugin_api::{Batch, Event, Kind};
+
 /// From its start up to, but not including, its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Interval {
@@ -9,8 +11,20 @@ pub struct Interval {
 
 impl Interval {
     /// An end before the start counts as the start.
+    #[inline]
     pub fn new(start_ns: i64, end_ns: i64) -> Self {
         Interval { start_ns, end_ns: end_ns.max(start_ns) }
+    }
+
+    #[inline]
+    pub fn of(event: Event) -> Self {
+        Interval::new(event.start_ns, event.end_ns())
+    }
+
+    /// From the first to the last time of a batch's events, and of `so_far`.
+    pub fn spanning(so_far: Option<Interval>, kind: &Kind, batch: &Batch) -> Option<Self> {
+        let timed = batch.rows(kind).map(|row| row.event()).filter(|event| event.timed);
+        timed.map(Interval::of).chain(so_far).reduce(Interval::hull)
     }
 
     pub fn duration_ns(self) -> u64 {

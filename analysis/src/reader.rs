@@ -101,7 +101,7 @@ impl Reader {
             };
         for row in batch.rows(kind) {
             let event = row.event();
-            let (Event { name, track: thread, unfinished, .. }, interval) = (event, interval_of(event));
+            let (Event { name, track: thread, unfinished, .. }, interval) = (event, Interval::of(event));
             // A step's mark on the GPU's row runs on into the next step of the host.
             let Place { timeline, device: None } = self.place(catalog, thread) else { continue };
             let range = match row.get(text) {
@@ -161,7 +161,7 @@ impl Reader {
             if self.detail >= Detail::Work {
                 let items =
                     grid.iter().map(|&axis| row.get(axis).integer().unwrap_or(0) as u64).fold(1, u64::saturating_mul);
-                let work = Work { interval: interval_of(event), name: event.name, device, activity, items, flow };
+                let work = Work { interval: Interval::of(event), name: event.name, device, activity, items, flow };
                 self.timelines[place.timeline].work.push(work);
             }
         }
@@ -186,7 +186,7 @@ impl Reader {
             shared
         });
         let identity = Identity { group, operation, step: None, sequence: 0, count: None };
-        let (name, track, interval) = (event.name, event.track, interval_of(event));
+        let (name, track, interval) = (event.name, event.track, Interval::of(event));
         Collective { identity, name, interval, track, device: None, synchronizing, flow: None }
     }
 
@@ -208,10 +208,6 @@ impl Reader {
         done.windows.trim(&mut timelines);
         timelines
     }
-}
-
-fn interval_of(event: Event) -> Interval {
-    Interval::new(event.start_ns, event.end_ns())
 }
 
 /// Where one process marks the steps and others drive the GPUs, as in an inference server, the steps are theirs.

@@ -20,7 +20,7 @@ impl Windows {
         let kind = catalog.kind(batch.kind);
         let events = batch.rows(kind).take_while(|_| kind.name == WINDOW).map(|row| row.event());
         for event in events.filter(|event| is_window(catalog, event.track)) {
-            self.0.entry(catalog.root_of(event.track)).or_default().push(Interval::new(event.start_ns, event.end_ns()));
+            self.0.entry(catalog.root_of(event.track)).or_default().push(Interval::of(event));
         }
     }
 

@@ -46,7 +46,7 @@ struct Stretches {
 
 impl Stretches {
     fn add(&mut self, event: Event) {
-        let interval = Interval::new(event.start_ns, event.end_ns());
+        let interval = Interval::of(event);
         add(&mut self.total_ns, event.duration_ns);
         self.hull = Some(self.hull.map_or(interval, |hull| hull.hull(interval)));
     }

@@ -59,8 +59,7 @@ impl Spool {
 
     fn deal(&mut self, catalog: &Catalog, mut batch: Batch) -> Result<()> {
         let (kind, mut pieces, mut values) = (catalog.kind(batch.kind), BTreeMap::new(), Vec::new());
-        let timed = batch.rows(kind).map(|row| row.event()).filter(|event| event.timed);
-        self.whole = timed.map(|it| Interval::new(it.start_ns, it.end_ns())).chain(self.whole).reduce(Interval::hull);
+        self.whole = Interval::spanning(self.whole, kind, &batch);
         self.windows.take(catalog, kind, &mut batch);
         for row in batch.rows(kind) {
             let event = row.event();

@@ -18,7 +18,7 @@ impl Windows {
         }
         batch.retain(kind, |row| {
             let event = row.event();
-            let window = (Interval::new(event.start_ns, event.end_ns()), catalog.name(event.name).to_owned());
+            let window = (Interval::of(event), catalog.name(event.name).to_owned());
             let is_window = is_window(catalog, event.track);
             if is_window {
                 self.0.entry(catalog.root_of(event.track)).or_default().push(window);

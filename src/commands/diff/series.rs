@@ -79,8 +79,7 @@ impl Tap for Series {
     fn take(&mut self, catalog: &Catalog, message: &Message) {
         let Message::Batch(batch) = message else { return };
         let kind = catalog.kind(batch.kind);
-        let events = batch.rows(kind).map(|row| row.event()).filter(|event| event.timed);
-        self.span = events.map(|it| Interval::new(it.start_ns, it.end_ns())).chain(self.span).reduce(Interval::hull);
+        self.span = Interval::spanning(self.span, kind, batch);
         let Some(topic) = Topic::of(kind) else { return };
         let is_own_work = kind.name != THREAD_CALL && !kind.name.starts_with("tracebus.");
         tallies::visit(catalog, batch, |subject, event, _| {
@@ -94,7 +93,7 @@ impl Tap for Series {
                 Topic::Kernels | Topic::Ranges | Topic::Locks | Topic::Others => (topic, subject.name()),
                 Topic::Copies | Topic::Calls => return,
             };
-            self.open.entry(key).or_default().push(Interval::new(event.start_ns, event.end_ns()));
+            self.open.entry(key).or_default().push(Interval::of(event));
         });
     }
 }
